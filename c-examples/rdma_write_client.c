@@ -1,0 +1,56 @@
+/* Has a server add two numbers. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sumrdma.h>
+
+static const char usage[] = "usage: client HOST[:PORT] A B\n";
+static const char help[] =
+    "Prints the sum of A and B, as the server at HOST computes it, wrapping at 32 bits.\n"
+    "HOST is a name, an IPv4 address, an IPv6 address, or [IPv6] before a port. PORT is 20000 by\n"
+    "default. A and B are decimal, 0x hexadecimal or 0 octal, from -2147483648 to 4294967295.\n"
+    "The exit status is 1 after a failure, and 2 for wrong arguments.\n";
+
+static uint32_t operand(const char *name, const char *text)
+{
+    char *end;
+    long long value = strtoll(text, &end, 0);
+    if (end == text || *end || value < INT32_MIN || value > UINT32_MAX) {
+        fprintf(stderr, "client: %s is not a 32-bit number; write one from -2147483648 to "
+                        "4294967295, such as 123, -5 or 0x10\n", name);
+        exit(2);
+    }
+    return (uint32_t)value;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && !strcmp(argv[1], "--help"))
+        return printf("%s%s", usage, help) < 0;
+    if (argc == 2 && !strcmp(argv[1], "--version"))
+        return printf("sumrdma client %s\n", sumrdma_version()) < 0;
+    if (argc != 4 || argv[1][0] == '-') {
+        fputs(usage, stderr);
+        return 2;
+    }
+    uint32_t a = operand("A", argv[2]), b = operand("B", argv[3]), sum;
+
+    /* One sum needs one small frame, and so one page of locked memory. */
+    static char memory[SUMRDMA_CLIENT_BYTES];
+    sumrdma_options options = {.size = sizeof options, .frames = 1, .message_size = 8};
+    sumrdma_client *client = sumrdma_client_init(memory, sizeof memory, &options);
+    int result = sumrdma_connect(client, argv[1]);
+    if (!result)
+        result = sumrdma_add(client, a, b, &sum);
+
+    int status = result == SUMRDMA_BAD_ADDRESS ? 2 : result != 0;
+    if (result) {
+        fprintf(stderr, "client: %s\n", sumrdma_client_error(client));
+    } else if (printf("server ans : %d\n", (int32_t)sum) < 0 || fflush(stdout)) {
+        fprintf(stderr, "client: cannot print the sum: %s; check the output\n", strerror(errno));
+        status = 1;
+    }
+    sumrdma_client_close(client);
+    return status;
+}

@@ -1,0 +1,169 @@
+//! A C server's callbacks, as the core's handler.
+
+use super::object::{Line, explain};
+use super::types::{code, status, sumrdma_result};
+use crate::{
+    Answer, Call, Change, Connection, Control, Handler, Peer, Server, Status, Ticket, Verbs,
+};
+use core::cell::Cell;
+use core::ffi::{c_char, c_int, c_void};
+use core::ptr::null_mut;
+
+/// A request, as its handler sees it. It lives until the handler returns.
+#[repr(C)]
+pub struct sumrdma_request {
+    /// Who is calling, and what sumrdma_reply needs. Copy it to answer later.
+    pub ticket: Ticket,
+    /// 1 to 65535.
+    pub method: u32,
+    /// A copy of the request that the client cannot touch, aligned to 8 bytes.
+    pub data: *const c_void,
+    /// Its size.
+    pub size: usize,
+    /// Registered memory to write the reply into, aligned to 8 bytes.
+    pub reply: *mut c_void,
+    /// Its size: the largest reply that the client takes.
+    pub reply_capacity: usize,
+    /// Set this to the size of the reply; it starts as 0. A size over reply_capacity fails the
+    /// request with SUMRDMA_REPLY_TOO_BIG.
+    pub reply_size: usize,
+}
+
+/// What a sumrdma_event reports. Ignore kinds that you do not know.
+#[repr(C)]
+pub enum sumrdma_event_kind {
+    /// A peer wants to connect. Return 0 to admit it; CONNECTED or REFUSED follows.
+    SUMRDMA_EVENT_ADMIT = 0,
+    /// A peer was accepted. This comes before its first request.
+    SUMRDMA_EVENT_CONNECTED = 1,
+    /// A peer was not accepted. A full server reports this without asking first.
+    SUMRDMA_EVENT_REFUSED = 2,
+    /// A peer has gone. This comes once for each CONNECTED, at the latest in sumrdma_server_close.
+    SUMRDMA_EVENT_DISCONNECTED = 3,
+}
+
+/// News of a peer. It lives until the callback returns.
+#[repr(C)]
+pub struct sumrdma_event {
+    /// What happened.
+    pub kind: sumrdma_event_kind,
+    /// Why the peer was refused or has gone; SUMRDMA_DISCONNECTED if either end chose to.
+    pub result: c_int,
+    /// That as one line, with the peer and the device; otherwise empty.
+    pub reason: *const c_char,
+    /// The peer's numeric address, without the port.
+    pub address: *const c_char,
+    /// The peer's port.
+    pub port: u16,
+    /// For CONNECTED and DISCONNECTED, the connection; otherwise zero.
+    pub connection: Connection,
+}
+
+/// Sees a sum before its reply leaves.
+pub type sumrdma_sum_fn =
+    Option<unsafe extern "C" fn(userdata: *mut c_void, connection: Connection, a: u32, b: u32)>;
+
+/// Serves a request. Returns SUMRDMA_OK, SUMRDMA_LATER, SUMRDMA_UNKNOWN_METHOD,
+/// SUMRDMA_REPLY_TOO_BIG, or an error of its own from SUMRDMA_HANDLER_ERROR to 65535, which may
+/// carry a reply too. The client gets any other value as SUMRDMA_HANDLER_ERROR.
+pub type sumrdma_call_fn =
+    Option<unsafe extern "C" fn(userdata: *mut c_void, request: *mut sumrdma_request) -> c_int>;
+
+/// Admits peers and learns what becomes of them. Only for SUMRDMA_EVENT_ADMIT does its result count.
+pub type sumrdma_event_fn =
+    Option<unsafe extern "C" fn(userdata: *mut c_void, event: *const sumrdma_event) -> c_int>;
+
+/// Cells, because a callback may call back into its server.
+pub(super) struct Hooks {
+    pub sum: Cell<(sumrdma_sum_fn, *mut c_void)>,
+    pub call: Cell<(sumrdma_call_fn, *mut c_void)>,
+    pub event: Cell<(sumrdma_event_fn, *mut c_void)>,
+    /// While a callback runs, the core's own borrow of itself; otherwise null.
+    pub lent: Cell<*mut Server<Verbs>>,
+}
+
+impl Hooks {
+    pub fn new() -> Self {
+        Self {
+            sum: Cell::new((None, null_mut())),
+            call: Cell::new((None, null_mut())),
+            event: Cell::new((None, null_mut())),
+            lent: Cell::new(null_mut()),
+        }
+    }
+
+    #[inline]
+    fn lend<T>(&self, server: Control<'_, Verbs>, callback: impl FnOnce() -> T) -> T {
+        self.lent.set(server.0);
+        let result = callback();
+        self.lent.set(null_mut());
+        result
+    }
+
+    fn report(&self, server: Control<'_, Verbs>, peer: Peer<'_>, change: Option<Change>) -> c_int {
+        use sumrdma_event_kind::*;
+        let (Some(callback), userdata) = self.event.get() else { return 0 };
+        let (kind, cause) = match change {
+            None => (SUMRDMA_EVENT_ADMIT, None),
+            Some(Change::Connected) => (SUMRDMA_EVENT_CONNECTED, None),
+            Some(Change::Refused(cause)) => (SUMRDMA_EVENT_REFUSED, Some(cause)),
+            Some(Change::Disconnected(cause)) => (SUMRDMA_EVENT_DISCONNECTED, Some(cause)),
+        };
+        let reason = cause.map_or(Line::new(""), |cause| {
+            explain(Line::<64>::new(peer.address).as_str(), peer.device, cause)
+        });
+        let (address, port, result) = (
+            Line::<64>::new(peer.address.ip()),
+            peer.address.port(),
+            code(cause.map_or(Ok(()), Err)),
+        );
+        let event = sumrdma_event {
+            kind,
+            result,
+            reason: reason.as_ptr(),
+            address: address.as_ptr(),
+            port,
+            connection: peer.connection,
+        };
+        // SAFETY: the user gave this callback with this userdata, and the event outlives the call.
+        self.lend(server, || unsafe { callback(userdata, &event) })
+    }
+}
+
+impl Handler<Verbs> for &Hooks {
+    fn admit(&mut self, server: Control<'_, Verbs>, peer: Peer<'_>) -> bool {
+        self.report(server, peer, None) == 0
+    }
+
+    fn change(&mut self, server: Control<'_, Verbs>, peer: Peer<'_>, change: Change) {
+        self.report(server, peer, Some(change));
+    }
+
+    #[inline]
+    fn sum(&mut self, server: Control<'_, Verbs>, connection: Connection, a: u32, b: u32) {
+        if let (Some(callback), userdata) = self.sum.get() {
+            // SAFETY: the user gave this callback with this userdata.
+            self.lend(server, || unsafe { callback(userdata, connection, a, b) });
+        }
+    }
+
+    fn call(&mut self, server: Control<'_, Verbs>, call: Call<'_>) -> Answer {
+        let (Some(callback), userdata) = self.call.get() else {
+            return Answer::Now(Status::UNKNOWN_METHOD, 0);
+        };
+        let mut request = sumrdma_request {
+            ticket: call.ticket,
+            method: call.method.into(),
+            data: call.request.as_ptr().cast(),
+            size: call.request.len(),
+            reply_capacity: call.reply.len(),
+            reply: call.reply.as_mut_ptr().cast(),
+            reply_size: 0,
+        };
+        // SAFETY: the user gave this callback with this userdata, and the request outlives the call.
+        match self.lend(server, || unsafe { callback(userdata, &mut request) }) {
+            code if code == sumrdma_result::SUMRDMA_LATER as c_int => Answer::Later,
+            code => Answer::Now(status(code), request.reply_size),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+// sumrdma: RDMA request/reply on fixed, pre-registered buffers.
+// SPDX-License-Identifier: BSD-3-Clause
+// Generated from src/capi by `make header`.
+
+// A client writes requests into a server's memory, notifies it, and gets replies. The library never
+// allocates, prints, exits, starts a thread or installs a signal handler.
+//
+// Results. A function that returns int gives a sumrdma_result, unless it gives a descriptor. 0 is
+// success. Outputs are written only on success, unless the function says otherwise.
+//
+// Pointers. Every function takes a NULL object, and fails. Any other pointer is NULL or points to as
+// much as its type and its size argument say; NULL is fine for an empty array. A closed object
+// fails every call, a second close included, as long as its memory is neither freed nor used again.
+// Do not move or copy that memory, or give it to a second init before the close.
+//
+// Threads. An object belongs to one thread at a time; only sumrdma_server_stop is exempt. Objects
+// share nothing. After fork, the child must neither use nor close the parent's objects. Every
+// descriptor is closed on exec.
+//
+// Callbacks. They run inside sumrdma_serve, sumrdma_server_poll and sumrdma_server_close, and must
+// return: no longjmp and no exception. On their own server those three and sumrdma_listen fail with
+// SUMRDMA_WRONG_STATE. Every other call works, on any object.

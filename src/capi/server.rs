@@ -1,0 +1,277 @@
+//! The C server. Each `unsafe` block rests on the header's rules for pointers.
+
+use super::hooks::{Hooks, sumrdma_call_fn, sumrdma_event_fn, sumrdma_sum_fn};
+use super::object::{Kind, Line, Object, bytes, no_object, text};
+use super::types::{code, status, sumrdma_counters, sumrdma_options, write_counters};
+use crate::wire::classic::PORT;
+use crate::{Connection, Error, Memory, Options, Result, Server, Stopper, Ticket, Verbs, lookup};
+use core::ffi::{c_char, c_int, c_void};
+
+/// Serves many clients. It lives in the memory given to sumrdma_server_init.
+pub struct sumrdma_server;
+
+type Core = Server<Verbs>;
+
+/// Its fields are borrowed one by one: callbacks and other threads reach it while `core` is in use.
+struct Inner {
+    core: Core,
+    hooks: Hooks,
+    stopper: Stopper,
+    bound: Line<64>,
+}
+
+impl Kind for Inner {
+    const MAGIC: u64 = u64::from_le_bytes(*b"sumrdmaS");
+
+    fn bytes(options: &Options, page_size: usize) -> Result<usize> {
+        Core::bytes(options, page_size)
+    }
+
+    fn new(memory: Memory, options: &Options) -> Result<Self> {
+        let fabric = Verbs::new(options)?;
+        let stopper = fabric.stopper()?;
+        Ok(Self {
+            core: Core::new(fabric, memory, options)?,
+            hooks: Hooks::new(),
+            stopper,
+            bound: Line::new(""),
+        })
+    }
+}
+
+/// Runs `body` on the server behind a handle, and notes its result. Inside a callback the core is
+/// reached through the borrow that it lent to that.
+///
+/// # Safety
+/// As for [`Object::find`], and no other thread is using the server, except to stop it.
+unsafe fn with(
+    server: *const sumrdma_server,
+    body: impl FnOnce(&mut Core, &Hooks) -> Result,
+) -> c_int {
+    // SAFETY: by the contract. The report is borrowed only once no callback of this call can run.
+    unsafe {
+        Object::<Inner>::find(server).map_or_else(
+            |error| code(Err(error)),
+            |object| {
+                let hooks = &(*object).inner.hooks;
+                let core = hooks.lent.get().as_mut().unwrap_or_else(|| &mut (*object).inner.core);
+                let result = body(core, hooks);
+                (*object).report.note(result)
+            },
+        )
+    }
+}
+
+fn outside_callbacks(hooks: &Hooks) -> Result {
+    hooks
+        .lent
+        .get()
+        .is_null()
+        .then_some(())
+        .ok_or(Error::State("a callback may not make this call; make it from the loop"))
+}
+
+/// The memory that sumrdma_server_init needs for these options (NULL: the defaults), or 0 if they
+/// are bad. A slot's share is touched only when a client takes it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_bytes(options: *const sumrdma_options) -> usize {
+    // SAFETY: the options are null or whole.
+    unsafe { Object::<Inner>::size(options) }
+}
+
+/// Makes a server in your memory, as sumrdma_client_init makes a client.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_init(
+    memory: *mut c_void,
+    size: usize,
+    options: *const sumrdma_options,
+) -> *mut sumrdma_server {
+    // SAFETY: the memory is ours now, and the options are null or whole.
+    unsafe { Object::<Inner>::init(memory, size, options).cast() }
+}
+
+/// Drops every client, reporting each to the connection callback, ends the server and gives its
+/// memory back. It does not wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_close(server: *mut sumrdma_server) -> c_int {
+    // SAFETY: the handle is null or an object. After a success no other call on it is running.
+    unsafe {
+        match with(server, |core, mut hooks| {
+            outside_callbacks(hooks).map(|()| core.disconnect_all(&mut hooks))
+        }) {
+            0 => code(Object::<Inner>::find(server).map(|object| Object::close(object))),
+            failed => failed,
+        }
+    }
+}
+
+/// As sumrdma_client_error. A client's failure is not the server's: sumrdma_on_connection has those.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_error(server: *mut sumrdma_server) -> *const c_char {
+    // SAFETY: the handle is null or an object, whose report no running call has borrowed.
+    unsafe {
+        Object::<Inner>::find(server)
+            .map_or(no_object(server.cast()), |object| (*object).report.line(""))
+    }
+}
+
+/// Listens on "ADDRESS", ":PORT", "ADDRESS:PORT" or "[IPv6]:PORT". No address means every device,
+/// present and future, on IPv4 and IPv6. The port is 20000 by default, and 0 means any free one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_listen(
+    server: *mut sumrdma_server,
+    address: *const c_char,
+) -> c_int {
+    // SAFETY: the handle is an object once the body runs, and nothing else borrows these two fields.
+    // The address is null or a string.
+    unsafe {
+        with(server, |core, hooks| {
+            outside_callbacks(hooks)?;
+            let (object, address) = (Object::<Inner>::find(server)?, text(address)?);
+            if core.address().is_none() {
+                (*object).report.address = Line::new(address);
+            }
+            core.listen(lookup(address, PORT)?)?;
+            (*object).inner.bound = core.address().map_or(Line::new(""), Line::new);
+            Ok(())
+        })
+    }
+}
+
+/// The address last listened on, with the real port, such as "192.0.2.1:20000" or "[::]:41234";
+/// empty if there is none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_address(server: *const sumrdma_server) -> *const c_char {
+    // SAFETY: the handle is null or an object.
+    unsafe {
+        Object::<Inner>::find(server).map_or(c"".as_ptr(), |object| (*object).inner.bound.as_ptr())
+    }
+}
+
+/// Serves until sumrdma_server_stop. It fails only if the server is not listening, as when the
+/// device of its address has gone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_serve(server: *mut sumrdma_server) -> c_int {
+    // SAFETY: the handle is null or an object.
+    unsafe {
+        with(server, |core, mut hooks| {
+            outside_callbacks(hooks).and_then(|()| core.serve(&mut hooks))
+        })
+    }
+}
+
+/// Ends the running sumrdma_serve, or else the next one. Clients stay connected. This alone may be
+/// called from a signal handler or another thread, until sumrdma_server_close begins.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_stop(server: *mut sumrdma_server) -> c_int {
+    // SAFETY: the handle is null or an object. Only `close` writes the magic or the stopper, and the
+    // object is not touched after the write that lets `serve` return.
+    code(unsafe { Object::<Inner>::find(server).map(|object| (*object).inner.stopper.stop()) })
+}
+
+/// Does a bounded amount of what is due, without blocking; callbacks run inside it. It fails, once,
+/// when the listener is lost.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_poll(server: *mut sumrdma_server) -> c_int {
+    // SAFETY: the handle is null or an object.
+    unsafe {
+        with(server, |core, mut hooks| {
+            outside_callbacks(hooks).and_then(|()| core.poll(&mut hooks))
+        })
+    }
+}
+
+/// As sumrdma_client_fd, for sumrdma_server_poll.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_fd(server: *mut sumrdma_server) -> c_int {
+    let mut descriptor = -1;
+    let fetch = |core: &mut Core, _: &Hooks| {
+        descriptor = core.descriptor();
+        Ok(())
+    };
+    // SAFETY: the handle is null or an object.
+    unsafe { with(server, fetch) };
+    descriptor
+}
+
+/// Answers a request whose handler has returned SUMRDMA_LATER, with a status as a handler would
+/// return. The other replies of its frame wait for it, and the client's timeout still applies.
+///
+/// Returns SUMRDMA_GONE, and does nothing, if the client has gone or the request has been answered.
+/// A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_reply(
+    server: *mut sumrdma_server,
+    ticket: Ticket,
+    result: c_int,
+    reply: *const c_void,
+    reply_size: usize,
+) -> c_int {
+    // SAFETY: the handle is null or an object, and the reply is null or as large as stated.
+    unsafe { with(server, |core, _| core.reply(ticket, status(result), bytes(reply, reply_size)?)) }
+}
+
+/// Drops a client at the server's next turn. Replies that it has not yet received may be lost.
+/// Returns SUMRDMA_GONE if it has gone already.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_disconnect(
+    server: *mut sumrdma_server,
+    connection: Connection,
+) -> c_int {
+    // SAFETY: the handle is null or an object.
+    unsafe { with(server, |core, _| core.disconnect(connection)) }
+}
+
+/// Sets, or with NULL removes, the callback that sees each sum.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_on_sum(
+    server: *mut sumrdma_server,
+    callback: sumrdma_sum_fn,
+    userdata: *mut c_void,
+) -> c_int {
+    // SAFETY: the handle is null or an object.
+    code(unsafe {
+        Object::<Inner>::find(server)
+            .map(|object| (*object).inner.hooks.sum.set((callback, userdata)))
+    })
+}
+
+/// Sets, or with NULL removes, the handler of methods 1 to 65535. Each client's requests reach it in
+/// the order sent. While it runs, no client is served.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_on_call(
+    server: *mut sumrdma_server,
+    callback: sumrdma_call_fn,
+    userdata: *mut c_void,
+) -> c_int {
+    // SAFETY: the handle is null or an object.
+    code(unsafe {
+        Object::<Inner>::find(server)
+            .map(|object| (*object).inner.hooks.call.set((callback, userdata)))
+    })
+}
+
+/// Sets, or with NULL removes, the callback that admits peers and reports connects, refusals and
+/// disconnects. Without one, everybody is admitted.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_on_connection(
+    server: *mut sumrdma_server,
+    callback: sumrdma_event_fn,
+    userdata: *mut c_void,
+) -> c_int {
+    // SAFETY: the handle is null or an object.
+    code(unsafe {
+        Object::<Inner>::find(server)
+            .map(|object| (*object).inner.hooks.event.set((callback, userdata)))
+    })
+}
+
+/// Reads the server's counters.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_counters(
+    server: *mut sumrdma_server,
+    counters: *mut sumrdma_counters,
+) -> c_int {
+    // SAFETY: the handle is null or an object, and the counters are null or as large as they say.
+    unsafe { with(server, |core, _| write_counters(core.counters(), counters)) }
+}

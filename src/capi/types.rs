@@ -1,0 +1,271 @@
+//! The constants and structs of the C API, and their way to and from Rust.
+
+#![allow(dead_code, reason = "some of this is only for C")]
+
+use super::object::{NULL, text};
+use crate::{Counters, Error, Options, Result, Status, lookup};
+use core::ffi::{c_char, c_int};
+
+/// Memory for a client with the default options, on pages of up to 64 KiB.
+pub const SUMRDMA_CLIENT_BYTES: usize = 512 * 1024;
+
+/// Memory for a server with the default options, on pages of up to 64 KiB.
+pub const SUMRDMA_SERVER_BYTES: usize = 10 * 1024 * 1024;
+
+/// The method that adds. Its request is two little-endian uint32_t, and its reply is one. Methods 1
+/// to 65535 are yours.
+pub const SUMRDMA_SUM: u32 = 0;
+
+/// For spin_us: sleep at once.
+pub const SUMRDMA_SPIN_NEVER: i32 = -1;
+
+/// For spin_us: never sleep on an open connection, or in sumrdma_serve.
+pub const SUMRDMA_SPIN_ALWAYS: i32 = 0x7fff_ffff;
+
+/// What functions return, as an int. Later releases may add results.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum sumrdma_result {
+    /// Success.
+    SUMRDMA_OK = 0,
+    /// The window is full. Poll; a completion is on its way.
+    SUMRDMA_AGAIN = 1,
+    /// From a handler: sumrdma_reply will answer.
+    SUMRDMA_LATER = 2,
+    /// A pointer is NULL, or a number is out of range.
+    SUMRDMA_BAD_ARGUMENT = 3,
+    /// The text is no address, or its port is bad.
+    SUMRDMA_BAD_ADDRESS = 4,
+    /// The call does not fit the object's state.
+    SUMRDMA_WRONG_STATE = 5,
+    /// This machine has no RDMA device, or the one in use went away.
+    SUMRDMA_NO_DEVICE = 6,
+    /// The name does not resolve.
+    SUMRDMA_UNKNOWN_HOST = 7,
+    /// No RDMA device serves the address.
+    SUMRDMA_NOT_RDMA = 8,
+    /// The address or its route did not resolve in time.
+    SUMRDMA_UNREACHABLE = 9,
+    /// Nobody listens on the port.
+    SUMRDMA_NOT_LISTENING = 10,
+    /// Another listener has the port.
+    SUMRDMA_PORT_IN_USE = 11,
+    /// Every slot of the server is taken.
+    SUMRDMA_SERVER_FULL = 12,
+    /// The server refused for another reason.
+    SUMRDMA_REFUSED = 13,
+    /// The limit on locked memory is too low, here or on the server.
+    SUMRDMA_LOCKED_MEMORY = 14,
+    /// The options ask more than the device has.
+    SUMRDMA_DEVICE_LIMIT = 15,
+    /// A call into the system failed, or descriptors ran out.
+    SUMRDMA_SYSTEM = 16,
+    /// No answer came in time, or the peer's device stopped acknowledging.
+    SUMRDMA_TIMEOUT = 17,
+    /// One end closed the connection.
+    SUMRDMA_DISCONNECTED = 18,
+    /// The peer broke the rules of the wire.
+    SUMRDMA_PROTOCOL = 19,
+    /// The server is classic and only adds. The connection lives on.
+    SUMRDMA_CLASSIC_SERVER = 20,
+    /// The request is over the agreed message size. The connection lives on.
+    SUMRDMA_REQUEST_TOO_BIG = 21,
+    /// The reply is over the room given for it. The connection lives on.
+    SUMRDMA_REPLY_TOO_BIG = 22,
+    /// The server has no such method. The connection lives on.
+    SUMRDMA_UNKNOWN_METHOD = 23,
+    /// The ticket's client has gone, or its request has been answered.
+    SUMRDMA_GONE = 24,
+    /// This and all up to 65535 are a handler's own errors. The connection lives on.
+    SUMRDMA_HANDLER_ERROR = 256,
+}
+
+use sumrdma_result::*;
+
+#[inline]
+pub(super) fn code(result: Result) -> c_int {
+    let Err(error) = result else { return 0 };
+    (match error {
+        Error::Again => SUMRDMA_AGAIN,
+        Error::Argument(_) => SUMRDMA_BAD_ARGUMENT,
+        Error::Address(_) => SUMRDMA_BAD_ADDRESS,
+        Error::State(_) => SUMRDMA_WRONG_STATE,
+        Error::NoDevice | Error::DeviceLost => SUMRDMA_NO_DEVICE,
+        Error::UnknownHost => SUMRDMA_UNKNOWN_HOST,
+        Error::NotRdma(_) => SUMRDMA_NOT_RDMA,
+        Error::Unreachable => SUMRDMA_UNREACHABLE,
+        Error::NotListening => SUMRDMA_NOT_LISTENING,
+        Error::PortInUse => SUMRDMA_PORT_IN_USE,
+        Error::ServerFull => SUMRDMA_SERVER_FULL,
+        Error::Refused | Error::Incompatible | Error::ServerFailed => SUMRDMA_REFUSED,
+        Error::LockedMemory { .. } => SUMRDMA_LOCKED_MEMORY,
+        Error::DeviceLimit { .. } => SUMRDMA_DEVICE_LIMIT,
+        Error::Descriptors | Error::System(..) => SUMRDMA_SYSTEM,
+        Error::Timeout | Error::PeerLost => SUMRDMA_TIMEOUT,
+        Error::Disconnected | Error::Closed => SUMRDMA_DISCONNECTED,
+        Error::Protocol(_) => SUMRDMA_PROTOCOL,
+        Error::Classic => SUMRDMA_CLASSIC_SERVER,
+        Error::RequestTooBig(_) => SUMRDMA_REQUEST_TOO_BIG,
+        Error::ReplyTooBig => SUMRDMA_REPLY_TOO_BIG,
+        Error::UnknownMethod => SUMRDMA_UNKNOWN_METHOD,
+        Error::Gone => SUMRDMA_GONE,
+        Error::Handler(own) => return own.into(),
+    }) as c_int
+}
+
+/// The status for what a handler returned.
+pub(super) fn status(code: c_int) -> Status {
+    match u16::try_from(code) {
+        Ok(0) => Status::OK,
+        _ if code == SUMRDMA_UNKNOWN_METHOD as c_int => Status::UNKNOWN_METHOD,
+        _ if code == SUMRDMA_REPLY_TOO_BIG as c_int => Status::REPLY_TOO_BIG,
+        own => Status(own.unwrap_or(0).max(Status::FAILED.0)),
+    }
+}
+
+/// Options of a client or a server. Zero means the default, so write
+/// sumrdma_options options = {.size = sizeof options, .frames = 8};
+#[repr(C)]
+pub struct sumrdma_options {
+    /// The size of this struct. A larger one is taken if the fields unknown here are zero.
+    pub size: usize,
+    /// Connections that a server holds at once: up to 65535; 64 by default.
+    pub clients: u32,
+    /// Frames in flight on a connection: up to 32; 4 by default. The ends agree on the smaller.
+    pub frames: u32,
+    /// The largest request or reply: 8 bytes to 8 MiB; 4096 by default. The ends agree on the smaller.
+    pub message_size: u32,
+    /// How long a connect or a frame of requests may take; 5000 by default. A server checks on a
+    /// client that has been silent for this long.
+    pub timeout_ms: u32,
+    /// How long a blocking call spins before it sleeps; 100 by default, or SUMRDMA_SPIN_NEVER or
+    /// SUMRDMA_SPIN_ALWAYS. Spins that catch nothing make later ones rarer.
+    pub spin_us: i32,
+    /// The IP type of service; the system's by default.
+    pub tos: u16,
+    /// The device sends again after 4.096 us times two to this power, seven times: up to 31; 15
+    /// (134 ms) by default.
+    pub ack_timeout: u16,
+    /// The local address that a client connects from; chosen by the route by default.
+    pub source: *const c_char,
+}
+
+const BAD_SIZE: Error =
+    Error::Argument("the struct's size field is wrong; set it to sizeof the struct");
+
+/// Reads the size that a struct begins with.
+///
+/// # Safety
+/// `pointer` is null, or points to a `size_t`.
+unsafe fn declared_size<T>(pointer: *const T) -> Result<usize> {
+    if pointer.is_null() {
+        return Err(NULL);
+    }
+    // SAFETY: by the contract.
+    let size = unsafe { pointer.cast::<usize>().read_unaligned() };
+    (size_of::<usize>()..=4096).contains(&size).then_some(size).ok_or(BAD_SIZE)
+}
+
+/// Reads options of any release.
+///
+/// # Safety
+/// `pointer` is null, or points to as many bytes as its size field says.
+pub(super) unsafe fn options(pointer: *const sumrdma_options) -> Result<Options> {
+    let default = Options::default();
+    if pointer.is_null() {
+        return Ok(default);
+    }
+    let mut known = [0; size_of::<sumrdma_options>()];
+    // SAFETY: by the contract.
+    let given =
+        unsafe { core::slice::from_raw_parts(pointer.cast::<u8>(), declared_size(pointer)?) };
+    let (ours, later) = given.split_at(given.len().min(known.len()));
+    if ours.len() < known.len() && ours.len() % 4 != 0 || later.iter().any(|&byte| byte != 0) {
+        return Err(BAD_SIZE);
+    }
+    known[..ours.len()].copy_from_slice(ours);
+    // SAFETY: any bytes are valid for the fields, and the source is null or the caller's string.
+    let (c, source) = unsafe {
+        let c = known.as_ptr().cast::<sumrdma_options>().read_unaligned();
+        let source = (ours.len() == known.len() && !c.source.is_null()).then(|| text(c.source));
+        (c, source)
+    };
+    let or = |value, default| if value == 0 { default } else { value };
+    let range = |_| Error::Argument("an option is out of range; see its limits");
+    Ok(Options {
+        clients: or(c.clients, default.clients),
+        frames: or(c.frames, default.frames),
+        message_size: or(c.message_size, default.message_size),
+        timeout_ms: or(c.timeout_ms, default.timeout_ms),
+        spin_us: match c.spin_us {
+            SUMRDMA_SPIN_NEVER => 0,
+            SUMRDMA_SPIN_ALWAYS => u32::MAX,
+            time => or(time.try_into().map_err(range)?, default.spin_us),
+        },
+        tos: c.tos.try_into().map_err(range)?,
+        ack_timeout: or(c.ack_timeout.into(), default.ack_timeout.into())
+            .try_into()
+            .map_err(range)?,
+        source: source.map(|source| lookup(source?, 0)).transpose()?,
+    })
+}
+
+/// What a client or a server has done since it was made.
+#[repr(C)]
+pub struct sumrdma_counters {
+    /// The size of this struct; set it before the call. Fields unknown here come back as zero.
+    pub size: usize,
+    /// Requests that a client took on, once their frame has left, or that a server served. Each sum
+    /// is one.
+    pub requests: u64,
+    /// Those of them that ended in an error.
+    pub request_errors: u64,
+    /// Frames of requests.
+    pub frames: u64,
+    /// Bytes of frames sent, headers included.
+    pub bytes_sent: u64,
+    /// Bytes of frames received, headers included.
+    pub bytes_received: u64,
+    /// Connections made.
+    pub connections: u64,
+    /// Connections that ended other than by either end's choice, and a client's failed connects.
+    pub connection_errors: u64,
+    /// Connections that a server refused.
+    pub refusals: u64,
+}
+
+/// Writes counters of any release.
+///
+/// # Safety
+/// `to` is null, or points to as many bytes as its size field says.
+pub(super) unsafe fn write_counters(from: Counters, to: *mut sumrdma_counters) -> Result {
+    let Counters {
+        requests,
+        request_errors,
+        frames,
+        bytes_sent,
+        bytes_received,
+        connections,
+        connection_errors,
+        refusals,
+    } = from;
+    // SAFETY: by the contract, and no more is copied than either side has.
+    unsafe {
+        let size = declared_size(to)?;
+        let all = sumrdma_counters {
+            size,
+            requests,
+            request_errors,
+            frames,
+            bytes_sent,
+            bytes_received,
+            connections,
+            connection_errors,
+            refusals,
+        };
+        to.cast::<u8>().write_bytes(0, size);
+        to.cast::<u8>()
+            .copy_from_nonoverlapping((&raw const all).cast(), size.min(size_of_val(&all)));
+    }
+    Ok(())
+}

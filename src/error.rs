@@ -1,0 +1,127 @@
+//! Everything that can go wrong, and the line that says what to do about it.
+
+use core::fmt;
+use core::net::IpAddr;
+
+/// The result of a call into this crate.
+pub type Result<T = ()> = core::result::Result<T, Error>;
+
+/// A failure. It displays as one line with the cause and the cure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The window is full; a completion is on its way.
+    Again,
+    /// An argument or option is out of range.
+    Argument(&'static str),
+    /// The text is not an address.
+    Address(&'static str),
+    /// The call does not fit the object's state.
+    State(&'static str),
+    /// This machine has no RDMA device.
+    NoDevice,
+    /// The device was removed, or its address moved to another.
+    DeviceLost,
+    /// The name does not resolve.
+    UnknownHost,
+    /// No RDMA device serves the address. Holds a local address that has one.
+    NotRdma(Option<IpAddr>),
+    /// The address or its route did not resolve.
+    Unreachable,
+    /// Nobody listens on the port.
+    NotListening,
+    /// Another listener has the port.
+    PortInUse,
+    /// Every slot of the server is taken.
+    ServerFull,
+    /// The server did not admit this client.
+    Refused,
+    /// The two ends share no version of the wire, or no sizes.
+    Incompatible,
+    /// The server could not set up a connection.
+    ServerFailed,
+    /// `RLIMIT_MEMLOCK` is too low.
+    LockedMemory {
+        /// Whether the limit is the peer's rather than this process's.
+        remote: bool,
+        /// Bytes that the object would lock with the new connection.
+        need: u64,
+        /// Bytes allowed.
+        limit: u64,
+    },
+    /// The options ask more than the device has.
+    DeviceLimit {
+        /// Queue entries needed.
+        need: u32,
+        /// Queue entries that the device has.
+        limit: u32,
+    },
+    /// The process is out of file descriptors.
+    Descriptors,
+    /// The named call failed with this `errno`.
+    System(&'static str, i32),
+    /// No answer came in time.
+    Timeout,
+    /// The peer closed the connection.
+    Disconnected,
+    /// This end closed the connection.
+    Closed,
+    /// The peer's device stopped acknowledging.
+    PeerLost,
+    /// The peer broke the rules of the wire.
+    Protocol(&'static str),
+    /// A classic server only adds.
+    Classic,
+    /// The request is larger than the agreed message size, which this holds.
+    RequestTooBig(usize),
+    /// The reply is larger than the room that its request reserved.
+    ReplyTooBig,
+    /// The server has no such method.
+    UnknownMethod,
+    /// The handler failed with this status of its own.
+    Handler(u16),
+    /// The ticket or connection is a thing of the past.
+    Gone,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match *self {
+            Self::Argument(text) | Self::Address(text) | Self::State(text) => text,
+            Self::Again => "the window is full; poll for completions, then try again",
+            Self::NoDevice => "no RDMA device; load its driver and rdma_ucm, or make a soft one: rdma link add rxe0 type rxe netdev eth0",
+            Self::DeviceLost => "the RDMA device went away or its address moved; check `rdma link`, then start again",
+            Self::UnknownHost => "unknown host; check the name, or use a numeric address",
+            Self::NotRdma(None) => "no RDMA device serves this address; give an address to an interface that `rdma link` lists",
+            Self::NotRdma(Some(ip)) => return write!(f, "no RDMA device serves this address; use one on an RDMA network (this machine's is {ip})"),
+            Self::Unreachable => "the host cannot be reached; check the address, the route and the link",
+            Self::NotListening => "nobody listens there; start the server, or check the port",
+            Self::PortInUse => "the port is in use; stop the other listener, or choose another port",
+            Self::ServerFull => "server full; try later, or give the server more clients",
+            Self::Refused => "the server refused this client; ask its operator to admit this address",
+            Self::Incompatible => "the ends share no wire version or sizes; upgrade the older one",
+            Self::ServerFailed => "the server could not set up the connection; see its log",
+            Self::LockedMemory { remote, need, limit } => {
+                let whose = if remote { "the server's " } else { "" };
+                let (need, limit) = (need.div_ceil(1024), limit / 1024);
+                return write!(f, "{whose}locked memory is too low: the limit is {limit} KiB and the need at least {need} KiB; raise {whose}`ulimit -l`, or use fewer or smaller frames");
+            }
+            Self::DeviceLimit { need, limit } => return write!(f, "the options need {need} queue entries and the device has {limit}; use fewer clients or frames"),
+            Self::Descriptors => "out of file descriptors; close some, or raise `ulimit -n`",
+            Self::System(call, errno) => return write!(f, "{call} failed with errno {errno}; check `dmesg` and the rights on /dev/infiniband"),
+            Self::Timeout => "no answer in time; check that the peer runs and UDP port 4791 is open, or raise the timeout",
+            Self::Disconnected => "the peer closed the connection; see its log, and connect again",
+            Self::Closed => "this end closed the connection; connect again",
+            Self::PeerLost => "the peer stopped acknowledging; check it and the network, then connect again",
+            Self::Protocol(what) => return write!(f, "the peer broke the protocol ({what}); check what program it is"),
+            Self::Classic => "a classic server only adds; run a sumrdma server for other requests",
+            Self::RequestTooBig(limit) => return write!(f, "the request is over the agreed {limit} bytes; raise message_size on both ends"),
+            Self::ReplyTooBig => "the reply does not fit; give the request more room, up to the message size",
+            Self::UnknownMethod => "the server has no such method; check the method number",
+            Self::Handler(status) => return write!(f, "the handler failed with status {status}; see the service's own manual"),
+            Self::Gone => "the client has gone, or the request has its answer; forget it",
+        })
+    }
+}
+
+impl core::error::Error for Error {}

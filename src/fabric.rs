@@ -1,0 +1,162 @@
+//! The one trait between the protocol and a device.
+
+pub use crate::memory::Span;
+use crate::{Error, Result};
+use core::net::SocketAddr;
+
+/// A time that never comes. Times are nanoseconds on [`Fabric::now`].
+pub const NEVER: u64 = u64::MAX;
+
+/// The slot that events of the listener name.
+pub const LISTENER: u16 = u16::MAX;
+
+/// The start of a connection event's private data; the wire needs no more.
+pub type Private = heapless::Vec<u8, 32>;
+
+/// The name of a device.
+pub type Name = heapless::String<64>;
+
+/// The queues that an object needs. Only a client or a server can make this, so only they can
+/// start links.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Queues {
+    /// Links open at once.
+    pub links: u32,
+    /// Send entries a link.
+    pub sends: u32,
+    /// Receive entries a link.
+    pub receives: u32,
+}
+
+/// What the device gave a link.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Grant {
+    /// The most bytes that a post can carry inline.
+    pub inline: usize,
+    /// Whether a write can carry immediate data.
+    pub immediate: bool,
+    /// The key to the exposed span.
+    pub key: u32,
+}
+
+/// A place in the peer's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    /// The address, in the peer's terms.
+    pub address: u64,
+    /// The key that opens it.
+    pub key: u32,
+}
+
+/// A write, a send, or a write and then a send. Each takes one send entry.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    /// Bytes to write, and where to.
+    pub write: Option<(Span, Remote)>,
+    /// A word that the write hands to one of the peer's receives.
+    pub immediate: Option<u32>,
+    /// Bytes to send to one of the peer's receives.
+    pub send: Option<Span>,
+    /// Whether the bytes are copied before the post returns.
+    pub inline: bool,
+    /// Whether success gives a completion, which frees these entries and all before them.
+    pub signal: bool,
+}
+
+/// The end of a post or a receive.
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    /// The id that was posted.
+    pub id: u64,
+    /// Bytes received.
+    pub length: u32,
+    /// The immediate data received.
+    pub immediate: Option<u32>,
+    /// Why it failed; the link is then of no more use.
+    pub error: Option<&'static Error>,
+}
+
+/// News from the connection manager. Any event may come in any state.
+#[derive(Debug)]
+pub enum Event<Link> {
+    /// A peer wants to connect. The link must be closed some time, accepted or not.
+    Request(Link, SocketAddr, Private),
+    /// The address and route of a link are known.
+    Resolved,
+    /// The peer accepted.
+    Accepted(Private),
+    /// The peer's listener refused.
+    Rejected(Private),
+    /// The link or the listener is over.
+    Ended(Error),
+    /// The local address now belongs to another device.
+    Moved,
+    /// Someone asked the server to stop.
+    Stop,
+}
+
+/// Reliable connections, completions, a clock and a way to wait.
+///
+/// Callers use a link only with the fabric that made it, and post only spans that lie within the
+/// link's own. After any failed call on a link they close it.
+///
+/// # Safety
+/// A fabric writes to lent memory only within an exposed span, or a posted receive that has not
+/// completed, and to neither after [`Fabric::close`]. A receive completes once, with its own id.
+/// A fabric that passes calls on to another is a caller as above.
+pub unsafe trait Fabric {
+    /// One connection.
+    type Link;
+
+    /// The unit in which memory is registered.
+    fn page_size(&self) -> usize;
+    /// Monotonic nanoseconds.
+    fn now(&self) -> u64;
+
+    /// Listens in place of any earlier listener, and gives the bound address.
+    fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr>;
+    /// Starts a link in slot 0; [`Event::Resolved`] follows.
+    fn resolve(&mut self, address: SocketAddr, queues: &Queues) -> Result<Self::Link>;
+    /// The name of a link's device, or nothing while it has none.
+    fn device(&self, link: &Self::Link) -> Name;
+    /// Gives a link its queues and its memory. Only `exposed` is open to the peer, for writing.
+    fn open(
+        &mut self,
+        link: &mut Self::Link,
+        slot: u16,
+        local: Span,
+        exposed: Option<Span>,
+    ) -> Result<Grant>;
+    /// Asks the peer for a connection.
+    fn connect(&mut self, link: &mut Self::Link, private: &[u8]) -> Result;
+    /// Finishes a connect after [`Event::Accepted`].
+    fn establish(&mut self, link: &mut Self::Link) -> Result;
+    /// Accepts a request.
+    fn accept(&mut self, link: &mut Self::Link, private: &[u8]) -> Result;
+    /// Refuses a request.
+    fn reject(&mut self, link: &mut Self::Link, private: &[u8]);
+    /// Says goodbye while the link still acknowledges; [`Event::Ended`] follows.
+    fn disconnect(&mut self, link: &mut Self::Link);
+    /// Ends a link at once. No event of it follows, though completions may.
+    fn close(&mut self, link: Self::Link);
+
+    /// Posts a receive.
+    fn receive(&mut self, link: &mut Self::Link, id: u64, into: Span) -> Result;
+    /// Posts work.
+    fn post(&mut self, link: &mut Self::Link, id: u64, work: &Work) -> Result;
+    /// The next completion. Callers go on until `None`, and then have all that came before.
+    fn completion(&mut self) -> Option<Completion>;
+    /// The next event that [`Fabric::wait`] has noticed, and its slot.
+    fn event(&mut self) -> Option<(u16, Event<Self::Link>)>;
+
+    /// Has the next completion end a wait. True if that was not so already: one may then have
+    /// slipped in unannounced.
+    fn arm(&mut self) -> bool;
+    /// Takes notice of what has happened, sleeping up to `nanoseconds` if nothing has.
+    fn wait(&mut self, nanoseconds: u64);
+    /// A descriptor that is readable when a wait would not sleep.
+    fn descriptor(&self) -> i32;
+    /// Makes the descriptor readable no later than `time`; 0 is now.
+    fn alert(&mut self, time: u64);
+}

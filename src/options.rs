@@ -1,0 +1,57 @@
+//! The choices that size and tune a client or a server.
+
+use crate::wire::handshake::{MAX_FRAMES, MAX_MESSAGE, MIN_MESSAGE};
+use crate::{Error, Result};
+use core::net::SocketAddr;
+
+/// Sizes and timings. Start from [`Options::default`] and change fields.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Connections that a server holds at once: 1 to 65,535; 64 by default.
+    pub clients: u32,
+    /// Frames in flight on a connection: 1 to 32; 4 by default.
+    pub frames: u32,
+    /// The largest request or reply: 8 bytes to 8 MiB; 4,096 by default.
+    pub message_size: u32,
+    /// How long a peer may take to answer: at least 1; 5,000 by default.
+    pub timeout_ms: u32,
+    /// How long a blocking call spins before it sleeps; 100 by default, `u32::MAX` for always.
+    pub spin_us: u32,
+    /// The IP type of service; 0 leaves it to the system.
+    pub tos: u8,
+    /// The device sends again after 4.096 µs times two to this power: 1 to 31; 15 by default.
+    pub ack_timeout: u8,
+    /// The local address that a client connects from.
+    pub source: Option<SocketAddr>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            clients: 64,
+            frames: 4,
+            message_size: 4096,
+            timeout_ms: 5000,
+            spin_us: 100,
+            tos: 0,
+            ack_timeout: 15,
+            source: None,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn check(&self) -> Result {
+        let valid = (1..=u16::MAX.into()).contains(&self.clients)
+            && (1..=MAX_FRAMES).contains(&(self.frames as usize))
+            && (MIN_MESSAGE..=MAX_MESSAGE).contains(&(self.message_size as usize))
+            && (1..=31).contains(&self.ack_timeout)
+            && self.timeout_ms > 0;
+        valid.then_some(()).ok_or(Error::Argument("an option is out of range; see its limits"))
+    }
+
+    pub(crate) fn timeout_ns(&self) -> u64 {
+        u64::from(self.timeout_ms) * 1_000_000
+    }
+}

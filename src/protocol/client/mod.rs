@@ -1,0 +1,389 @@
+//! The client, as its callers see it.
+
+mod connection;
+mod window;
+
+use super::link::Link;
+use super::pace::Pace;
+use super::{Counters, queues, terms};
+use crate::fabric::{Fabric, NEVER, Name, Queues, Remote, Span};
+use crate::wire::frame::{SUM, Status};
+use crate::wire::handshake::Terms;
+use crate::{Error, Memory, Options, Result};
+use connection::{CLASSIC_BYTES, State, Wire};
+use core::net::{Ipv4Addr, SocketAddr};
+use window::Window;
+
+/// What a server answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reply<'a> {
+    /// How the request went.
+    pub status: Status,
+    /// The reply's bytes.
+    pub bytes: &'a [u8],
+}
+
+impl Reply<'_> {
+    const EMPTY: Self = Self { status: Status::OK, bytes: &[] };
+}
+
+/// One connection to a server, framed or classic.
+///
+/// Every request that it accepts ends exactly once. When the connection fails, so does all that is
+/// in flight, and so does each later request, with the same error, until the next connect.
+///
+/// Dropping it does not wait, except to finish a connect or a classic exchange, which the original
+/// server does not survive having cut short.
+pub struct Client<F: Fabric> {
+    fabric: F,
+    pace: Pace,
+    window: Window,
+    link: Option<Link<F>>,
+    state: State,
+    wire: Wire,
+    /// Our own limits, and those agreed on.
+    most: Terms,
+    terms: Terms,
+    remote: Remote,
+    queues: Queues,
+    /// All registered memory, and the part of it that classic exchanges use.
+    registered: Span,
+    classic: Span,
+    peer: SocketAddr,
+    device: Name,
+    generation: u32,
+    timeout: u64,
+    /// When the step of setting up or leaving must be over.
+    deadline: u64,
+    /// Why the client is closed.
+    cause: Error,
+    closing: bool,
+    connect_tag: Option<u64>,
+    disconnect_tag: Option<u64>,
+    counters: Counters,
+}
+
+impl<F: Fabric> Client<F> {
+    /// The memory that a client needs, at any alignment.
+    pub fn bytes(options: &Options, page_size: usize) -> Result<usize> {
+        options.check()?;
+        let (buffers, tags) = Window::bytes(terms(options));
+        Ok(page_size + (buffers + CLASSIC_BYTES).next_multiple_of(page_size) + tags)
+    }
+
+    /// Makes a client that is not yet connected.
+    pub fn new(fabric: F, memory: impl Into<Memory>, options: &Options) -> Result<Self> {
+        options.check()?;
+        let (mut memory, most, page) = (memory.into(), terms(options), fabric.page_size());
+        let buffers = Window::bytes(most).0;
+        let pages = memory.take((buffers + CLASSIC_BYTES).next_multiple_of(page), page)?;
+        Ok(Self {
+            fabric,
+            pace: Pace::new(options),
+            window: Window::new(&mut memory, pages.part(0, buffers), most)?,
+            link: None,
+            state: State::Closed,
+            wire: Wire::Unknown,
+            most,
+            terms: most,
+            remote: Remote::default(),
+            queues: queues(options, 1),
+            registered: pages,
+            classic: pages.part(buffers, CLASSIC_BYTES),
+            peer: (Ipv4Addr::UNSPECIFIED, 0).into(),
+            device: Name::new(),
+            generation: 0,
+            timeout: options.timeout_ns(),
+            deadline: NEVER,
+            cause: Error::State("not connected; connect first"),
+            closing: false,
+            connect_tag: None,
+            disconnect_tag: None,
+            counters: Counters::default(),
+        })
+    }
+
+    /// Connects, within the timeout.
+    pub fn connect(&mut self, peer: SocketAddr) -> Result {
+        self.start(peer)?;
+        self.block(|client| (client.wire != Wire::Unknown).then_some(()))
+    }
+
+    /// Starts to connect. The outcome comes from [`Self::poll`], with `tag`.
+    pub fn submit_connect(&mut self, peer: SocketAddr, tag: u64) -> Result {
+        self.start(peer)?;
+        self.connect_tag = Some(tag);
+        self.leave();
+        Ok(())
+    }
+
+    fn start(&mut self, peer: SocketAddr) -> Result {
+        if self.state != State::Closed {
+            return Err(Error::State("already connected; disconnect first"));
+        }
+        if self.has_completions() {
+            return Err(Error::State("completions of the last connection wait; poll them first"));
+        }
+        if peer.ip().is_unspecified() || peer.port() == 0 {
+            return Err(Error::Address(
+                "a client needs a host and a port above 0; write HOST[:PORT]",
+            ));
+        }
+        (self.peer, self.wire, self.device) = (peer, Wire::Unknown, Name::new());
+        self.dial().inspect_err(|&cause| self.end(cause))
+    }
+
+    /// Starts to end the connection. What is in flight fails; then `tag` comes from [`Self::poll`].
+    pub fn submit_disconnect(&mut self, tag: u64) -> Result {
+        if self.disconnect_tag.is_some() {
+            return Err(Error::State("already disconnecting; poll for its completion"));
+        }
+        self.disconnect_tag = Some(tag);
+        self.hang_up();
+        self.leave();
+        Ok(())
+    }
+
+    fn hang_up(&mut self) {
+        self.closing = self.state != State::Closed;
+        if self.wire == Wire::Classic {
+            self.flush();
+        }
+        self.advance();
+    }
+
+    /// Adds two numbers, wrapping at 32 bits.
+    pub fn add(&mut self, a: u32, b: u32) -> Result<u32> {
+        let mut result = 0;
+        self.add_many([(a, b)].into_iter(), |_, sum| result = sum)?;
+        Ok(result)
+    }
+
+    /// Adds each of `pairs`, and gives `each` the pair's index and its sum, in any order.
+    #[inline]
+    pub fn add_many(
+        &mut self,
+        mut pairs: impl ExactSizeIterator<Item = (u32, u32)>,
+        mut each: impl FnMut(usize, u32),
+    ) -> Result {
+        self.check_open()?;
+        self.flush();
+        let (mut sent, mut ended, mut result) = (0, 0, Ok(()));
+        self.block(|client| {
+            while let Some((first, count, reply)) = client.window.take_own() {
+                let reply = reply.map(|reply| client.window.reply(reply, 0)).ok_or(client.cause);
+                match reply
+                    .and_then(|reply| reply.status.result().map(|()| reply.bytes.as_chunks().0))
+                {
+                    Ok(sums) => (first as usize..)
+                        .zip(sums)
+                        .for_each(|(at, &sum)| each(at, u32::from_le_bytes(sum))),
+                    Err(error) => {
+                        client.counters.request_errors += count as u64;
+                        result = Err(error);
+                    }
+                }
+                ended += count;
+            }
+            while result.is_ok() && pairs.len() > 0 && client.begin(true) {
+                sent += client.window.push_sums(&mut pairs, sent as u64);
+                client.flush();
+            }
+            (ended == sent && (result.is_err() || pairs.len() == 0)).then_some(result)
+        })?
+    }
+
+    /// Sends a request and waits for a reply of up to `room` bytes.
+    pub fn call(&mut self, method: u16, request: &[u8], room: usize) -> Result<Reply<'_>> {
+        let room = self.check_request(method, request, room)?;
+        self.flush();
+        let mut sent = false;
+        let reply = self.block(|client| {
+            if !sent && client.begin(true) {
+                sent = client.window.push(method, request, room, 0).is_some();
+                client.flush();
+            }
+            client.window.take_own().map(|(.., reply)| reply)
+        })?;
+        let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
+        self.counters.request_errors +=
+            u64::from(!reply.is_ok_and(|reply| reply.status == Status::OK));
+        reply
+    }
+
+    /// Queues a copy of a request, without blocking. It leaves when its frame is full, or at the
+    /// next poll or blocking call. [`Error::Again`] means that a completion must be polled first.
+    #[inline]
+    pub fn submit(&mut self, method: u16, request: &[u8], room: usize, tag: u64) -> Result {
+        let room = self.check_request(method, request, room)?;
+        match self.window.push(method, request, room, tag) {
+            Some(false) => Ok(()),
+            pushed => self.submit_across_frames(pushed.is_some(), method, request, room, tag),
+        }
+    }
+
+    #[inline(never)]
+    fn submit_across_frames(
+        &mut self,
+        pushed: bool,
+        method: u16,
+        request: &[u8],
+        room: usize,
+        tag: u64,
+    ) -> Result {
+        self.flush();
+        let taken = pushed || self.begin(false);
+        if !pushed && taken && self.window.push(method, request, room, tag) == Some(true) {
+            self.flush();
+        }
+        self.leave();
+        if taken { Ok(()) } else { self.check_open().and(Err(Error::Again)) }
+    }
+
+    /// Does what is due, without blocking, and gives `each` up to `limit` completions with their
+    /// tags. Returns their number.
+    #[inline]
+    pub fn poll(&mut self, limit: usize, mut each: impl FnMut(u64, Result<Reply<'_>>)) -> usize {
+        self.flush();
+        let now = self.pace.enter(&mut self.fabric);
+        self.turn(now);
+        let mut count = 0;
+        if limit > 0
+            && self.is_settled()
+            && let Some(tag) = self.connect_tag.take()
+        {
+            each(tag, if self.wire == Wire::Unknown { Err(self.cause) } else { Ok(Reply::EMPTY) });
+            count += 1;
+        }
+        let (delivered, failed) = self.window.deliver(limit - count, self.cause, &mut each);
+        self.counters.request_errors += failed as u64;
+        count += delivered;
+        if count < limit
+            && self.state == State::Closed
+            && let Some(tag) = self.disconnect_tag.take()
+        {
+            each(tag, Ok(Reply::EMPTY));
+            count += 1;
+        }
+        self.leave();
+        count
+    }
+
+    /// The descriptor that is readable when [`Self::poll`] has work. It outlives connections.
+    pub fn descriptor(&mut self) -> i32 {
+        self.pace.watched = true;
+        self.leave();
+        self.fabric.descriptor()
+    }
+
+    /// The agreed message size; 0 unless connected on the framed wire.
+    pub fn message_size(&self) -> usize {
+        if self.state == State::Open { self.terms.message } else { 0 }
+    }
+
+    /// The device of the latest connection; empty until it is known.
+    pub fn device(&self) -> &str {
+        &self.device
+    }
+
+    /// What this client has done.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    #[inline]
+    fn check_open(&self) -> Result {
+        match self.state {
+            State::Open => Ok(()),
+            State::Closed => Err(self.cause),
+            _ if self.closing => Err(Error::Closed),
+            _ if self.wire == Wire::Unknown => {
+                Err(Error::State("still connecting; poll for its completion first"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks a request, and gives the room to reserve for its reply.
+    #[inline(always)]
+    fn check_request(&self, method: u16, request: &[u8], room: usize) -> Result<usize> {
+        self.check_open()?;
+        match method {
+            SUM if request.len() == 8 && room >= 4 => Ok(4),
+            SUM => Err(Error::Argument(
+                "method 0 is the sum; give it 8 bytes and room for 4, or use another",
+            )),
+            _ if self.wire == Wire::Classic => Err(Error::Classic),
+            _ if request.len() > self.terms.message => {
+                Err(Error::RequestTooBig(self.terms.message))
+            }
+            _ => Ok(room.min(self.terms.message)),
+        }
+    }
+
+    /// Starts a frame, if one can be sent.
+    #[inline]
+    fn begin(&mut self, blocking: bool) -> bool {
+        let room = match self.state {
+            State::Open => self.link.as_ref().is_some_and(Link::has_room),
+            state => state != State::Closed,
+        };
+        room && self.window.begin(blocking)
+    }
+
+    /// Turns until `step` has a result, or the connection is over and `step` has seen that.
+    #[inline]
+    fn block<T>(&mut self, mut step: impl FnMut(&mut Self) -> Option<T>) -> Result<T> {
+        let result = loop {
+            let closed = self.state == State::Closed;
+            match step(self) {
+                Some(result) => break Ok(result),
+                None if closed => break Err(self.cause),
+                None => self.await_news(),
+            }
+        };
+        self.leave();
+        result
+    }
+
+    fn await_news(&mut self) {
+        while self.state != State::Closed {
+            let now = self.pace.glance(&mut self.fabric);
+            if self.turn(now) {
+                return self.pace.worked();
+            }
+            let alarm = self.alarm();
+            match self.state {
+                State::Open | State::Asked => self.pace.idle(&mut self.fabric, now, alarm),
+                _ => self.pace.sleep(&mut self.fabric, now, alarm),
+            }
+        }
+    }
+
+    /// Whether the last connect has an outcome.
+    fn is_settled(&self) -> bool {
+        self.wire != Wire::Unknown || self.state == State::Closed
+    }
+
+    fn has_completions(&self) -> bool {
+        self.window.has_completions()
+            || self.connect_tag.is_some() && self.is_settled()
+            || self.disconnect_tag.is_some() && self.state == State::Closed
+    }
+
+    #[inline]
+    fn leave(&mut self) {
+        if self.pace.watched {
+            let alarm =
+                if self.window.is_filling() || self.has_completions() { 0 } else { self.alarm() };
+            self.pace.leave(&mut self.fabric, alarm);
+        }
+    }
+}
+
+impl<F: Fabric> Drop for Client<F> {
+    fn drop(&mut self) {
+        self.hang_up();
+        let _ = self.block(|_| None::<()>);
+    }
+}

@@ -1,0 +1,112 @@
+//! Socket addresses: from text, and between Rust and C.
+
+use super::{errno, failure};
+use crate::wire::address::split;
+use crate::{Error, Result};
+use core::mem::zeroed;
+use core::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
+use core::ptr::{null, null_mut};
+use libc::{AF_INET, AF_INET6, sockaddr, sockaddr_in, sockaddr_in6};
+
+/// Resolves `HOST`, `HOST:PORT` or `[IPv6]:PORT`, with `port` if it names none. An empty host is
+/// `[::]`. Of a name's addresses IPv4 comes first, as classic servers listen on nothing else.
+///
+/// A name blocks for as long as the system's resolver takes; a numeric address does not.
+pub fn lookup(text: &str, port: u16) -> Result<SocketAddr> {
+    let (host, port) = split(text).map(|(host, named)| (host, named.unwrap_or(port)))?;
+    if host.is_empty() {
+        return Ok((Ipv6Addr::UNSPECIFIED, port).into());
+    }
+    let (mut name, mut list) = ([0; 256], null_mut());
+    name[..host.len()].copy_from_slice(host.as_bytes());
+    // SAFETY: `split` keeps the host below 256 bytes, so `name` ends in a NUL. Zeros are valid
+    // hints. The list is read before it is freed.
+    let found = unsafe {
+        let hints = libc::addrinfo { ai_socktype: libc::SOCK_STREAM, ..zeroed() };
+        match libc::getaddrinfo(name.as_ptr().cast(), null(), &hints, &mut list) {
+            0 => {}
+            libc::EAI_SYSTEM => return Err(failure("getaddrinfo", errno())),
+            _ => return Err(Error::UnknownHost),
+        }
+        let entries = core::iter::successors(list.as_ref(), |entry| entry.ai_next.as_ref());
+        let found =
+            entries.filter_map(|entry| from_c(entry.ai_addr)).min_by_key(SocketAddr::is_ipv6);
+        libc::freeaddrinfo(list);
+        found
+    };
+    let mut address = found.ok_or(Error::UnknownHost)?;
+    address.set_port(port);
+    Ok(address)
+}
+
+/// Reads an IPv4 or IPv6 address.
+///
+/// # Safety
+/// `address` is null, or points to a whole socket address of the family that it names.
+pub unsafe fn from_c(address: *const sockaddr) -> Option<SocketAddr> {
+    // SAFETY: by the contract.
+    unsafe {
+        match address.as_ref()?.sa_family.into() {
+            AF_INET => {
+                let v4 = address.cast::<sockaddr_in>().read_unaligned();
+                Some((v4.sin_addr.s_addr.to_ne_bytes(), u16::from_be(v4.sin_port)).into())
+            }
+            AF_INET6 => {
+                let v6 = address.cast::<sockaddr_in6>().read_unaligned();
+                Some(
+                    SocketAddrV6::new(
+                        v6.sin6_addr.s6_addr.into(),
+                        u16::from_be(v6.sin6_port),
+                        0,
+                        v6.sin6_scope_id,
+                    )
+                    .into(),
+                )
+            }
+            _ => None,
+        }
+    }
+}
+
+/// An address of either family, as C lays it out.
+#[repr(C)]
+pub union Raw {
+    v4: sockaddr_in,
+    v6: sockaddr_in6,
+}
+
+impl Raw {
+    pub fn new(address: SocketAddr) -> Self {
+        let port = address.port().to_be();
+        match address {
+            SocketAddr::V4(v4) => {
+                let sin_addr = libc::in_addr { s_addr: u32::from_ne_bytes(v4.ip().octets()) };
+                Self {
+                    v4: sockaddr_in {
+                        sin_family: AF_INET as _,
+                        sin_port: port,
+                        sin_addr,
+                        sin_zero: [0; 8],
+                    },
+                }
+            }
+            SocketAddr::V6(v6) => {
+                let (sin6_addr, sin6_scope_id) =
+                    (libc::in6_addr { s6_addr: v6.ip().octets() }, v6.scope_id());
+                Self {
+                    v6: sockaddr_in6 {
+                        sin6_family: AF_INET6 as _,
+                        sin6_port: port,
+                        sin6_flowinfo: 0,
+                        sin6_addr,
+                        sin6_scope_id,
+                    },
+                }
+            }
+        }
+    }
+
+    pub fn as_ptr(&mut self) -> *mut sockaddr {
+        (&raw mut *self).cast()
+    }
+}

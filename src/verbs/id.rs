@@ -1,0 +1,144 @@
+//! An id of the connection manager: a listener, or one end of a connection.
+
+use super::address::{Raw, from_c};
+use super::check;
+use crate::fabric::Name;
+use crate::{Options, Result};
+use core::ffi::{CStr, c_int};
+use core::net::{Ipv4Addr, SocketAddr};
+use core::ptr::{null_mut, without_provenance_mut};
+use rdma_sys::*;
+
+/// From `rdma_cma.h`; `rdma-sys` lacks them.
+const OPTION_TOS: c_int = 0;
+const OPTION_AFONLY: c_int = 2;
+const OPTION_ACK_TIMEOUT: c_int = 3;
+
+/// Owns a live id, whose context is its slot. That is the reason for each `unsafe` block here.
+pub struct CmId(*mut rdma_cm_id);
+
+// SAFETY: an id may be used from any thread.
+unsafe impl Send for CmId {}
+
+impl CmId {
+    pub(super) fn new(channel: *mut rdma_event_channel, slot: u16) -> Result<Self> {
+        let (mut id, context) = (null_mut(), without_provenance_mut(slot.into()));
+        // SAFETY: the channel outlives its ids.
+        check("rdma_create_id", unsafe {
+            rdma_create_id(channel, &mut id, context, rdma_port_space::RDMA_PS_TCP)
+        })?;
+        Ok(Self(id))
+    }
+
+    /// Owns the id of a connect request. It names the listener's slot until it gets its own.
+    pub(super) fn adopt(id: *mut rdma_cm_id) -> Self {
+        Self(id)
+    }
+
+    pub fn raw(&self) -> *mut rdma_cm_id {
+        self.0
+    }
+
+    pub fn set_slot(&mut self, slot: u16) {
+        // SAFETY: the id is alive, and its context is ours.
+        unsafe { (*self.0).context = without_provenance_mut(slot.into()) };
+    }
+
+    /// The id's device; null until it has one.
+    pub fn context(&self) -> *mut ibv_context {
+        // SAFETY: the id is alive.
+        unsafe { (*self.0).verbs }
+    }
+
+    fn device(&self) -> Option<&ibv_device> {
+        // SAFETY: a device's context and description live as long as an id on it.
+        unsafe { (!self.context().is_null()).then(|| &*(*self.context()).device) }
+    }
+
+    pub fn device_name(&self) -> Name {
+        // SAFETY: libibverbs ends the name with a NUL.
+        let name = self
+            .device()
+            .and_then(|device| unsafe { CStr::from_ptr(device.name.as_ptr()) }.to_str().ok());
+        name.and_then(|name| name.try_into().ok()).unwrap_or_default()
+    }
+
+    pub fn is_iwarp(&self) -> bool {
+        self.device()
+            .is_some_and(|device| device.transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP)
+    }
+
+    /// The local address and the peer's.
+    pub fn addresses(&self) -> (SocketAddr, SocketAddr) {
+        let unknown = (Ipv4Addr::UNSPECIFIED, 0).into();
+        // SAFETY: the id is alive, and both unions have room for any socket address.
+        unsafe {
+            let both = &raw const (*self.0).route.addr;
+            let local = from_c((&raw const (*both).src_addr_union).cast());
+            (
+                local.unwrap_or(unknown),
+                from_c((&raw const (*both).dst_addr_union).cast()).unwrap_or(unknown),
+            )
+        }
+    }
+
+    fn set<T>(&self, option: c_int, mut value: T) -> Result {
+        // SAFETY: the id is alive, and the call reads no more than the value's size.
+        check("rdma_set_option", unsafe {
+            rdma_set_option(self.0, 0, option, (&raw mut value).cast(), size_of::<T>())
+        })
+    }
+
+    /// Must come before the route is resolved, or the request accepted.
+    pub fn tune(&self, options: &Options) -> Result {
+        if options.tos != 0 {
+            self.set(OPTION_TOS, options.tos)?;
+        }
+        self.set(OPTION_ACK_TIMEOUT, options.ack_timeout)
+    }
+
+    pub fn bind(&self, address: SocketAddr) -> Result {
+        self.set::<c_int>(OPTION_AFONLY, 1)?;
+        // SAFETY: the id is alive, and the address is whole.
+        check("rdma_bind_addr", unsafe { rdma_bind_addr(self.0, Raw::new(address).as_ptr()) })
+    }
+
+    pub fn listen(&self, backlog: u32) -> Result {
+        // SAFETY: the id is alive.
+        check("rdma_listen", unsafe { rdma_listen(self.0, backlog as c_int) })
+    }
+
+    pub fn resolve(
+        &self,
+        source: Option<SocketAddr>,
+        peer: SocketAddr,
+        milliseconds: c_int,
+    ) -> Result {
+        let mut source = source.map(Raw::new);
+        let source = source.as_mut().map_or(null_mut(), Raw::as_ptr);
+        // SAFETY: the id is alive, and the addresses are whole.
+        check("rdma_resolve_addr", unsafe {
+            rdma_resolve_addr(self.0, source, Raw::new(peer).as_ptr(), milliseconds)
+        })
+    }
+
+    /// If this fails, destroying the id refuses the peer without a reason.
+    pub fn reject(&self, private: &[u8]) {
+        // SAFETY: the id is alive, and the call reads no more than `private` holds.
+        unsafe { rdma_reject(self.0, private.as_ptr().cast(), private.len() as u8) };
+    }
+
+    /// Leaves the queue pair running, as the id does not know it. Fails if already disconnected.
+    pub fn disconnect(&self) {
+        // SAFETY: the id is alive.
+        unsafe { rdma_disconnect(self.0) };
+    }
+}
+
+impl Drop for CmId {
+    /// Also disconnects, or answers the peer's disconnect.
+    fn drop(&mut self) {
+        // SAFETY: the id is alive, and each of its events was acknowledged as it was read.
+        unsafe { rdma_destroy_id(self.0) };
+    }
+}

@@ -1,0 +1,61 @@
+//! Binding and listening, and finding a local address that would bind.
+
+use super::address::from_c;
+use super::id::CmId;
+use super::{Verbs, device};
+use crate::fabric::LISTENER;
+use crate::{Error, Result};
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
+use core::ptr::null_mut;
+
+impl Verbs {
+    /// Listens on `address`. `[::]` takes a listener for each family, as iWARP needs.
+    pub(super) fn bind_all(&mut self, mut address: SocketAddr, clients: u32) -> Result<SocketAddr> {
+        // A full backlog drops connects silently, and even a refusal should come at once.
+        let backlog = clients.max(1024) + 1;
+        if address.is_ipv4() || !address.ip().is_unspecified() {
+            return self.bind(address, backlog);
+        }
+        address
+            .set_port(self.bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), backlog)?.port());
+        match self.bind(address, backlog) {
+            Ok(_) | Err(Error::System(_, libc::EAFNOSUPPORT)) => Ok(address),
+            failed => failed,
+        }
+    }
+
+    fn bind(&mut self, address: SocketAddr, backlog: u32) -> Result<SocketAddr> {
+        let id = CmId::new(self.channel, LISTENER)?;
+        id.bind(address).map_err(|error| self.explain_address(error))?;
+        if address.ip().is_unspecified() {
+            device::check_any(self.entries)?;
+        } else if id.context().is_null() {
+            // A loopback address binds to no device, and would then listen on every one.
+            return Err(Error::NotRdma(self.working_address()));
+        } else {
+            device::check(id.context(), self.entries)?;
+        }
+        id.listen(backlog).map_err(|error| self.explain_address(error))?;
+        let bound = id.addresses().0;
+        // There is room for one of each family.
+        let _ = self.listeners.push(id);
+        Ok(bound)
+    }
+
+    /// A local address with an RDMA device behind it.
+    pub(super) fn working_address(&self) -> Option<IpAddr> {
+        let has_device = |address: &SocketAddr| {
+            CmId::new(self.channel, 0)
+                .is_ok_and(|id| id.bind(*address).is_ok() && !id.context().is_null())
+        };
+        let mut list = null_mut();
+        // SAFETY: the list is read before it is freed, and its addresses are whole or null.
+        unsafe {
+            (libc::getifaddrs(&mut list) == 0).then_some(())?;
+            let entries = core::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref());
+            let found = entries.filter_map(|entry| from_c(entry.ifa_addr)).find(has_device);
+            libc::freeifaddrs(list);
+            found.map(|address| address.ip())
+        }
+    }
+}

@@ -1,0 +1,371 @@
+//! [`Fabric`] on libibverbs and librdmacm.
+
+mod address;
+mod device;
+mod id;
+mod link;
+mod listener;
+mod waiter;
+
+pub use address::lookup;
+pub use waiter::Stopper;
+
+use crate::fabric::{
+    Completion, Event, Fabric, Grant, LISTENER, Name, Private, Queues, Span, Work,
+};
+use crate::{Error, Options, Result};
+use core::ffi::c_int;
+use core::net::SocketAddr;
+use core::ptr::{self, null_mut};
+use device::Devices;
+use id::CmId;
+use link::Link;
+use rdma_sys::rdma_cm_event_type::*;
+use rdma_sys::*;
+use waiter::{Source, Waiter};
+
+/// The fabric of this machine's RDMA devices. It opens none until it connects or listens.
+pub struct Verbs {
+    waiter: Waiter,
+    /// Null until first needed.
+    channel: *mut rdma_event_channel,
+    /// For IPv4 and IPv6.
+    listeners: heapless::Vec<CmId, 2>,
+    devices: Devices,
+    options: Options,
+    /// Send and receive entries a link, and completion entries a device.
+    sends: u32,
+    receives: u32,
+    entries: u32,
+    /// Bytes registered for open links.
+    locked: u64,
+    /// What the last wait noticed, and no call has fetched.
+    has_events: bool,
+    has_stop: bool,
+}
+
+// SAFETY: verbs and rdma_cm objects may be used from any thread, and these have one owner.
+unsafe impl Send for Verbs {}
+
+/// The size of a page of memory.
+pub fn page_size() -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+fn errno() -> c_int {
+    // SAFETY: the pointer is to this thread's `errno`.
+    unsafe { *libc::__errno_location() }
+}
+
+/// The error for a failed `call`.
+#[cold]
+fn failure(call: &'static str, errno: c_int) -> Error {
+    match errno {
+        libc::EMFILE | libc::ENFILE => Error::Descriptors,
+        _ => Error::System(call, errno),
+    }
+}
+
+/// Checks the result of a call that gives -1 and sets `errno`, or gives the number itself with
+/// either sign, as providers differ.
+#[inline]
+fn check(call: &'static str, result: c_int) -> Result {
+    match result {
+        0 => Ok(()),
+        -1 => Err(failure(call, errno())),
+        _ => Err(failure(call, result.saturating_abs())),
+    }
+}
+
+/// Checks the result of a call that gives null and sets `errno`.
+fn made<T>(call: &'static str, object: *mut T) -> Result<*mut T> {
+    if object.is_null() { Err(failure(call, errno())) } else { Ok(object) }
+}
+
+impl Verbs {
+    /// Takes the type of service, the ack timeout and the source address from `options`.
+    pub fn new(options: &Options) -> Result<Self> {
+        Ok(Self {
+            waiter: Waiter::new()?,
+            channel: null_mut(),
+            listeners: heapless::Vec::new(),
+            devices: Devices::new(),
+            options: *options,
+            sends: 0,
+            receives: 0,
+            entries: 0,
+            locked: 0,
+            has_events: false,
+            has_stop: false,
+        })
+    }
+
+    /// A handle that stops the server on this fabric.
+    pub fn stopper(&self) -> Result<Stopper> {
+        self.waiter.stopper()
+    }
+
+    /// Readies the fabric for links with these queues.
+    fn prepare(&mut self, queues: &Queues) -> Result {
+        (self.sends, self.receives) = (queues.sends, queues.receives);
+        self.entries = queues.links * (queues.sends + queues.receives);
+        if !self.channel.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the call has no preconditions.
+        let channel = made("rdma_create_event_channel", unsafe { rdma_create_event_channel() });
+        let channel = channel.map_err(|error| self.explain_no_channel(error))?;
+        // SAFETY: the channel was just made, and has no ids.
+        unsafe {
+            self.waiter
+                .add((*channel).fd, Source::Events)
+                .inspect_err(|_| rdma_destroy_event_channel(channel))?
+        };
+        self.channel = channel;
+        Ok(())
+    }
+
+    /// librdmacm reports ENODEV when it lacks a descriptor for looking at the devices, too.
+    fn explain_no_channel(&self, error: Error) -> Error {
+        match (error, self.stopper(), self.stopper()) {
+            (_, _, Err(shortage)) => shortage,
+            (Error::System(_, libc::ENODEV | libc::ENOENT | libc::ENOSYS | libc::EPERM), ..) => {
+                Error::NoDevice
+            }
+            _ => error,
+        }
+    }
+
+    /// The error for an address that does not bind or resolve.
+    fn explain_address(&self, error: Error) -> Error {
+        match error {
+            Error::System(_, libc::ENODEV | libc::EADDRNOTAVAIL) => {
+                Error::NotRdma(self.working_address())
+            }
+            Error::System(_, libc::EADDRINUSE) => Error::PortInUse,
+            Error::System(
+                _,
+                libc::ETIMEDOUT
+                | libc::ENETUNREACH
+                | libc::EHOSTUNREACH
+                | libc::ENETDOWN
+                | libc::ENODATA
+                | libc::ENXIO,
+            ) => Error::Unreachable,
+            _ => error,
+        }
+    }
+
+    /// Reads and acknowledges an event at once, as one left unacknowledged blocks a close for ever.
+    #[cold]
+    fn read_event(&mut self) -> Option<(u16, Option<Event<Link>>)> {
+        let mut raw = null_mut();
+        // SAFETY: a wait noticed the channel, so it exists; it does not block.
+        (unsafe { rdma_get_cm_event(self.channel, &mut raw) } == 0).then_some(())?;
+        // SAFETY: the event and its private data live until acknowledged, and its id until we
+        // destroy that. Our ids are reliable connections, so `conn` is the union's live member.
+        let (id, kind, status, slot, private) = unsafe {
+            let rdma_cm_event { id, event, status, param: param_t { conn }, .. } = *raw;
+            let length = usize::from(conn.private_data_len).min(Private::new().capacity());
+            let bytes = ptr::slice_from_raw_parts(conn.private_data.cast::<u8>(), length).as_ref();
+            let private = Private::from_slice(bytes.unwrap_or_default()).unwrap_or_default();
+            rdma_ack_cm_event(raw);
+            (id, event, status, (*id).context.addr() as u16, private)
+        };
+        let unresolved = |error| Some(Event::Ended(self.explain_address(error)));
+        let event = match kind {
+            RDMA_CM_EVENT_CONNECT_REQUEST => {
+                let id = CmId::adopt(id);
+                let address = id.addresses().1;
+                Some(Event::Request(Link::new(id), address, private))
+            }
+            RDMA_CM_EVENT_ADDR_RESOLVED => {
+                // SAFETY: the id is alive, as its link has not been closed.
+                let started = check("rdma_resolve_route", unsafe {
+                    rdma_resolve_route(id, self.resolve_ms())
+                });
+                started.err().and_then(unresolved)
+            }
+            RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR => {
+                unresolved(failure("resolving", status.saturating_abs()))
+            }
+            RDMA_CM_EVENT_ROUTE_RESOLVED => Some(Event::Resolved),
+            RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED => {
+                Some(Event::Accepted(private))
+            }
+            // 8 is InfiniBand's "invalid service id". iWARP tells the cases apart only by the data.
+            RDMA_CM_EVENT_REJECTED if status == 8 || status < 0 && private.is_empty() => {
+                Some(Event::Ended(Error::NotListening))
+            }
+            RDMA_CM_EVENT_REJECTED => Some(Event::Rejected(private)),
+            RDMA_CM_EVENT_UNREACHABLE => Some(Event::Ended(Error::Timeout)),
+            RDMA_CM_EVENT_CONNECT_ERROR => Some(Event::Ended(Error::PeerLost)),
+            RDMA_CM_EVENT_DISCONNECTED => Some(Event::Ended(Error::Disconnected)),
+            RDMA_CM_EVENT_ADDR_CHANGE => Some(Event::Moved),
+            RDMA_CM_EVENT_DEVICE_REMOVAL => {
+                if slot == LISTENER {
+                    self.listeners.clear();
+                }
+                Some(Event::Ended(Error::DeviceLost))
+            }
+            _ => None,
+        };
+        Some((slot, event))
+    }
+
+    /// Long enough for a slow neighbour, and short enough to try again within the timeout.
+    fn resolve_ms(&self) -> c_int {
+        self.options.timeout_ms.div_ceil(2).min(2000) as c_int
+    }
+}
+
+// SAFETY: a device writes only through the keys that `Link::open` registers: remotely within the
+// exposed span, and locally within posted receives. `Link::close` destroys the queue pair first.
+unsafe impl Fabric for Verbs {
+    type Link = Link;
+
+    fn page_size(&self) -> usize {
+        page_size()
+    }
+
+    #[inline]
+    fn now(&self) -> u64 {
+        waiter::now()
+    }
+
+    fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr> {
+        self.listeners.clear();
+        self.prepare(queues)?;
+        self.bind_all(address, queues.links).inspect_err(|_| self.listeners.clear())
+    }
+
+    fn resolve(&mut self, address: SocketAddr, queues: &Queues) -> Result<Link> {
+        self.prepare(queues)?;
+        let id = CmId::new(self.channel, 0)?;
+        id.tune(&self.options)?;
+        id.resolve(self.options.source, address, self.resolve_ms())
+            .map_err(|error| self.explain_address(error))?;
+        Ok(Link::new(id))
+    }
+
+    fn device(&self, link: &Link) -> Name {
+        link.id.device_name()
+    }
+
+    fn open(
+        &mut self,
+        link: &mut Link,
+        slot: u16,
+        local: Span,
+        exposed: Option<Span>,
+    ) -> Result<Grant> {
+        let pages = |span: Span| {
+            (span.start().addr() % page_size() + span.size()).next_multiple_of(page_size())
+        };
+        link.locked = (pages(local) + exposed.map_or(0, pages)) as u64;
+        self.locked += link.locked;
+        link.id.set_slot(slot);
+        if exposed.is_some() {
+            link.id.tune(&self.options)?;
+        }
+        let opened = self.devices.acquire(link.id.context(), self.entries, &self.waiter).and_then(
+            |(device, queue)| {
+                link.device = Some(device);
+                link.open(queue, (self.sends, self.receives), local, exposed)
+            },
+        );
+        opened.map_err(|error| link::explain_memory(error, self.locked))
+    }
+
+    fn connect(&mut self, link: &mut Link, private: &[u8]) -> Result {
+        link.connect(private)
+    }
+
+    fn establish(&mut self, link: &mut Link) -> Result {
+        link.establish()
+    }
+
+    fn accept(&mut self, link: &mut Link, private: &[u8]) -> Result {
+        link.accept(private)
+    }
+
+    fn reject(&mut self, link: &mut Link, private: &[u8]) {
+        link.id.reject(private);
+    }
+
+    fn disconnect(&mut self, link: &mut Link) {
+        link.id.disconnect();
+    }
+
+    fn close(&mut self, link: Link) {
+        self.locked -= link.locked;
+        let (device, id) = link.close();
+        if let Some(device) = device {
+            self.devices.release(device, &self.waiter);
+        }
+        // librdmacm may close the device with its last id.
+        drop(id);
+    }
+
+    #[inline]
+    fn receive(&mut self, link: &mut Link, id: u64, into: Span) -> Result {
+        link.receive(id, into)
+    }
+
+    #[inline]
+    fn post(&mut self, link: &mut Link, id: u64, work: &Work) -> Result {
+        link.post(id, work)
+    }
+
+    #[inline]
+    fn completion(&mut self) -> Option<Completion> {
+        self.devices.completion()
+    }
+
+    #[inline]
+    fn event(&mut self) -> Option<(u16, Event<Link>)> {
+        if core::mem::take(&mut self.has_stop) {
+            return Some((LISTENER, Event::Stop));
+        }
+        // librdmacm allocates for every read, so read only when there is something.
+        while self.has_events {
+            match self.read_event() {
+                Some((slot, Some(event))) => return Some((slot, event)),
+                Some((_, None)) => {}
+                None => self.has_events = false,
+            }
+        }
+        None
+    }
+
+    fn arm(&mut self) -> bool {
+        self.devices.arm()
+    }
+
+    fn wait(&mut self, nanoseconds: u64) {
+        self.waiter.wait(nanoseconds, |source| match source {
+            Source::Events => self.has_events = true,
+            Source::Stop => self.has_stop = true,
+            Source::Device(index) => self.devices.on_readable(index),
+        });
+    }
+
+    fn descriptor(&self) -> i32 {
+        self.waiter.descriptor()
+    }
+
+    fn alert(&mut self, time: u64) {
+        self.waiter.alert(time);
+    }
+}
+
+impl Drop for Verbs {
+    fn drop(&mut self) {
+        self.listeners.clear();
+        if !self.channel.is_null() {
+            // SAFETY: the channel's last id has just gone; clients and servers close links first.
+            unsafe { rdma_destroy_event_channel(self.channel) };
+        }
+    }
+}
