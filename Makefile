@@ -62,3 +62,5 @@ rxe: ## make a Soft-RoCE device here: NETDEV=eth0
 
 clean: ## remove build/
 	rm -rf build
+
+include tests/tests.mk

@@ -113,9 +113,14 @@ impl Verbs {
         if !self.channel.is_null() {
             return Ok(());
         }
+        // libibverbs loads its drivers once. Short of descriptors then, it finds no device ever after.
+        drop([self.stopper()?, self.stopper()?, self.stopper()?, self.stopper()?]);
         // SAFETY: the call has no preconditions.
         let channel = made("rdma_create_event_channel", unsafe { rdma_create_event_channel() });
-        let channel = channel.map_err(|error| self.explain_no_channel(error))?;
+        let channel = channel.map_err(|error| match error {
+            Error::System(_, libc::ENODEV | libc::ENOENT | libc::ENOSYS | libc::EPERM) => Error::NoDevice,
+            _ => error,
+        })?;
         // SAFETY: the channel was just made, and has no ids.
         unsafe {
             self.waiter
@@ -124,17 +129,6 @@ impl Verbs {
         };
         self.channel = channel;
         Ok(())
-    }
-
-    /// librdmacm reports ENODEV when it lacks a descriptor for looking at the devices, too.
-    fn explain_no_channel(&self, error: Error) -> Error {
-        match (error, self.stopper(), self.stopper()) {
-            (_, _, Err(shortage)) => shortage,
-            (Error::System(_, libc::ENODEV | libc::ENOENT | libc::ENOSYS | libc::EPERM), ..) => {
-                Error::NoDevice
-            }
-            _ => error,
-        }
     }
 
     /// The error for an address that does not bind or resolve.

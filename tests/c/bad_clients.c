@@ -1,0 +1,247 @@
+/* Clients that break the rules. Each loses its own connection, and a bystander notices nothing. */
+#include "framed.h"
+#include <signal.h>
+#include <sys/wait.h>
+
+enum { REPLY = 32768 };
+
+static struct service *service;
+static sumrdma_client *bystander;
+static struct plain bad;
+static int drops;
+
+static void set_up(const sumrdma_options *options)
+{
+    service = start_service(options);
+    bystander = connected(service->address, NULL);
+}
+
+static void join(void)
+{
+    CHECK(plain_connect(&bad, service->address, TERMS, 16));
+    CHECK(!memcmp(bad.private + 16, TERMS, 16));
+}
+
+static void write_frame(uint32_t label, const uint64_t *words, size_t count)
+{
+    put_words(&bad, words, count);
+    plain_post(&bad, IBV_WR_RDMA_WRITE_WITH_IMM, 0, 8 * count, label % 256 % 4 * FRAME, label);
+}
+#define WRITE_FRAME(label, ...) write_frame(label, (uint64_t[]){__VA_ARGS__}, LENGTH(((uint64_t[]){__VA_ARGS__})))
+
+static void is_dropped(int result, const char *reason)
+{
+    dropped(service, ++drops, result, reason);
+    plain_close(&bad);
+    adds(bystander);
+}
+
+/* Either the device tells the server why, or it only flushes the server's receives. */
+static void is_stopped_by_the_device(void)
+{
+    CHECK(plain_wait(&bad).status != IBV_WC_SUCCESS);
+    plain_close(&bad);
+    drops++;
+    EVENTUALLY(service->events[SUMRDMA_EVENT_DISCONNECTED] == drops);
+    adds(bystander);
+}
+
+TEST(a_client_written_from_the_manual_is_served_with_either_notify)
+{
+    set_up(NULL), join();
+    for (uint32_t serial = 0; serial < 2; serial++) {
+        uint32_t label = serial << 8 | 3;
+        plain_receive(&bad, REPLY, FRAME);
+        put_words(&bad, (uint64_t[]){HEAD(label, 24), RECORD(0, 8, 4), 123 | 456ull << 32}, 3);
+        plain_post(&bad, serial ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_WRITE_WITH_IMM, 0, 24, 3 * FRAME, label);
+        if (serial)
+            plain_post(&bad, IBV_WR_SEND, 0, 4, 0, 0);
+        EQUAL(plain_await_message(&bad).byte_len, 24);
+        uint64_t expected[] = {htole64(HEAD(label, 24)), htole64(RECORD(0, 4, 0)), htole64(579)};
+        CHECK(!memcmp(bad.buffer + REPLY, expected, 24));
+    }
+    plain_close(&bad);
+}
+
+TEST(notifying_without_writing)
+{
+    set_up(NULL), join();
+    plain_post(&bad, IBV_WR_RDMA_WRITE_WITH_IMM, 0, 0, 0, 0);
+    is_dropped(SUMRDMA_PROTOCOL, "impossible length");
+
+    /* Here the buffer holds a good frame, which must not run twice. */
+    join();
+    plain_receive(&bad, REPLY, FRAME);
+    WRITE_FRAME(0, HEAD(0, 16), RECORD(ECHO, 0, 0));
+    EQUAL(plain_await_message(&bad).status, IBV_WC_SUCCESS);
+    plain_post(&bad, IBV_WR_RDMA_WRITE_WITH_IMM, 0, 0, 0, 1 << 8);
+    is_dropped(SUMRDMA_PROTOCOL, "without its frame");
+    EQUAL(service->calls, 1);
+}
+
+TEST(lying_about_lengths)
+{
+    set_up(NULL);
+    struct { uint64_t words[3]; const char *reason; } lies[] = {
+        {{HEAD(0, FRAME + 8), RECORD(ECHO, 0, 0)}, "impossible length"},
+        {{HEAD(0, 0xffffffff), RECORD(ECHO, 0, 0)}, "impossible length"},
+        {{HEAD(0, 24), RECORD(ECHO, 9, 8)}, "past its frame"},
+        {{HEAD(0, 24), RECORD(ECHO, 0xffffff, 8)}, "past its frame"},
+        {{HEAD(0, 21), RECORD(ECHO, 5, 8)}, "past its frame"},
+        {{HEAD(0, 24), RECORD(ECHO, 8, 4097)}, "more room"},
+        {{HEAD(0, 24), RECORD(0, 4, 4)}, "half a sum"}};
+    for (size_t i = 0; i < LENGTH(lies); i++) {
+        join();
+        write_frame(0, lies[i].words, 3);
+        is_dropped(SUMRDMA_PROTOCOL, lies[i].reason);
+    }
+    EQUAL(service->calls, 0);
+}
+
+TEST(exceeding_the_window)
+{
+    set_up(NULL), join();
+    WRITE_FRAME(4, HEAD(4, 16), RECORD(ECHO, 0, 0));
+    is_dropped(SUMRDMA_PROTOCOL, "outside the window");
+    join();
+    WRITE_FRAME(0, HEAD(0, 16), RECORD(DEFER, 0, 0));
+    EVENTUALLY(service->kept);
+    WRITE_FRAME(256, HEAD(256, 16), RECORD(ECHO, 0, 0));
+    is_dropped(SUMRDMA_PROTOCOL, "outside the window");
+    join();
+    WRITE_FRAME(256, HEAD(256, 16), RECORD(ECHO, 0, 0));
+    is_dropped(SUMRDMA_PROTOCOL, "outside the window");
+}
+
+TEST(sending_too_much_or_too_little)
+{
+    set_up(NULL), join();
+    plain_post(&bad, IBV_WR_SEND, 0, 3, 0, 0);
+    is_dropped(SUMRDMA_PROTOCOL, "malformed notify");
+    for (int size = 0; size <= 16; size += 16) {
+        CHECK(plain_connect(&bad, service->address, TERMS, size));
+        plain_post(&bad, IBV_WR_SEND, 0, 5000, 0, 0);
+        is_stopped_by_the_device();
+    }
+}
+
+TEST(reaching_outside_its_own_area)
+{
+    set_up(NULL);
+    struct { int framed, to; } tries[] = {
+        {1, 4 * FRAME - 7}, {1, -1}, {0, 1}};
+    for (size_t i = 0; i < LENGTH(tries); i++) {
+        CHECK(plain_connect(&bad, service->address, TERMS, 16 * tries[i].framed));
+        struct ibv_qp_attr granted;
+        CHECK(!ibv_query_qp(bad.id->qp, &granted, IBV_QP_MAX_QP_RD_ATOMIC, &(struct ibv_qp_init_attr){0}));
+        EQUAL(granted.max_rd_atomic, 0);
+        plain_post(&bad, IBV_WR_RDMA_WRITE, 0, 8, tries[i].to, 0);
+        is_stopped_by_the_device();
+    }
+}
+
+TEST(writing_with_the_key_of_another_client)
+{
+    set_up(NULL), join();
+    struct plain victim = bad;
+    join();
+    bad.address = victim.address, bad.key = victim.key;
+    plain_post(&bad, IBV_WR_RDMA_WRITE, 0, 8, 0, 0);
+    is_stopped_by_the_device();
+    plain_close(&victim);
+}
+
+TEST(rewriting_a_frame_while_it_is_read)
+{
+    set_up(NULL), join();
+    plain_receive(&bad, REPLY, FRAME);
+    WRITE_FRAME(0, HEAD(0, 40), RECORD(STEADY, 8, 8), 1, RECORD(STEADY, 8, 8), 2);
+    EVENTUALLY(service->calls);
+    memset(bad.buffer, 0xff, 40);
+    plain_post(&bad, IBV_WR_RDMA_WRITE, 0, 40, 0, 0);
+    EQUAL(plain_await_message(&bad).byte_len, 40);
+    uint64_t expected[] = {HEAD(0, 40), RECORD(0, 8, 0), 1, RECORD(0, 8, 0), 2};
+    put_words(&bad, expected, 5);
+    CHECK(!memcmp(bad.buffer + REPLY, bad.buffer, 40));
+    plain_close(&bad);
+}
+
+TEST(reading_what_an_earlier_client_left)
+{
+    set_up(OPTIONS(.clients = 2));
+    char secret[4096];
+    memset(secret, 'S', sizeof secret);
+    sumrdma_client *earlier = connected(service->address, NULL);
+    OK(sumrdma_call(earlier, ECHO, secret, sizeof secret, secret, sizeof secret, NULL));
+    OK(sumrdma_client_close(earlier));
+    dropped(service, 1, SUMRDMA_DISCONNECTED, "closed");
+
+    /* It asks for an echo of bytes that it never wrote. */
+    join();
+    plain_receive(&bad, REPLY, FRAME);
+    WRITE_FRAME(0, HEAD(0, FRAME), RECORD(ECHO, 4096, 4096));
+    EQUAL(plain_await_message(&bad).byte_len, FRAME);
+    CHECK(!memcmp(bad.buffer + REPLY + 16, (char[4096]){0}, 4096));
+    plain_close(&bad);
+}
+
+TEST(junk_and_future_versions_as_private_data)
+{
+    set_up(NULL);
+    CHECK(plain_connect(&bad, service->address, "sumrdm\xff junk junk junk", 22));
+    CHECK(!memcmp(bad.private + 16, (char[16]){0}, 16));
+    plain_close(&bad);
+    CHECK(plain_connect(&bad, service->address, "sumrdma\11\1\xff\xff\xff\xff\xff\xff\xff and more", 25));
+    CHECK(!memcmp(bad.private + 16, TERMS, 16));
+    plain_close(&bad);
+    const char *refused[] = {"sumrdma\11\2\1\4\0\0\20\0\0", "sumrdma\1\1\1\0\0\0\20\0\0", "sumrdma\1\1\1\4\0\7\0\0\0"};
+    for (size_t i = 0; i < LENGTH(refused); i++) {
+        CHECK(!plain_connect(&bad, service->address, refused[i], 16));
+        CHECK(!memcmp(bad.private, "sumrdma\3", 8));
+        plain_close(&bad);
+    }
+    adds(bystander);
+}
+
+TEST(taking_no_reply_or_never_finishing_the_connect)
+{
+    set_up(OPTIONS(.timeout_ms = 500));
+    join();
+    WRITE_FRAME(0, HEAD(0, 16), RECORD(ECHO, 0, 0));
+    is_dropped(SUMRDMA_TIMEOUT, "no answer");
+    plain_dial(&bad, service->address, TERMS, 16);
+    is_dropped(SUMRDMA_TIMEOUT, "");
+}
+
+TEST(dying_at_each_step)
+{
+    enum { STEPS = 10 };
+    int go[2];
+    CHECK(!pipe(go));
+    for (int step = 0; step < STEPS; step++) {
+        char address[80];
+        int framed = step % 2, last = step / 2;
+        if (fork())
+            continue;
+        CHECK(read(go[0], address, sizeof address) == sizeof address);
+        last ? (void)plain_connect(&bad, address, TERMS, 16 * framed) : plain_dial(&bad, address, TERMS, 16 * framed);
+        put_words(&bad, (uint64_t[]){HEAD(0, 16), RECORD(ECHO, 0, 0)}, 2);
+        if (last >= 2)
+            plain_receive(&bad, REPLY, FRAME), plain_post(&bad, IBV_WR_RDMA_WRITE, 0, 8 + 8 * framed, 0, 0);
+        if (last >= 3)
+            plain_post(&bad, IBV_WR_SEND, 0, 4, 0, 0);
+        if (last >= 4)
+            plain_await_message(&bad);
+        raise(SIGKILL);
+    }
+    set_up(OPTIONS(.timeout_ms = 1000));
+    int descriptors = open_descriptors();
+    for (int step = 0, status; step < STEPS; step++) {
+        CHECK(write(go[1], service->address, 80) == 80);
+        CHECK(wait(&status) > 0 && WIFSIGNALED(status));
+        adds(bystander);
+    }
+    EVENTUALLY(service->events[SUMRDMA_EVENT_CONNECTED] == service->events[SUMRDMA_EVENT_DISCONNECTED] + 1);
+    CHECK(service->events[SUMRDMA_EVENT_CONNECTED] > STEPS - 2);
+    EQUAL(open_descriptors(), descriptors);
+}

@@ -1,0 +1,141 @@
+#include "harness.h"
+#include <dirent.h>
+#include <poll.h>
+#include <sys/wait.h>
+
+const char *host;
+
+static struct {
+    char name[128];
+    void (*run)(void);
+} tests[256];
+static size_t test_count;
+
+static struct {
+    void *memory, *client, *server;
+} objects[2048];
+static atomic_size_t object_count;
+
+void add_test(const char *file, const char *name, void (*run)(void))
+{
+    file = strrchr(file, '/') + 1;
+    CHECK(test_count < LENGTH(tests));
+    snprintf(tests[test_count].name, sizeof tests->name, "%.*s/%s", (int)strlen(file) - 2, file, name);
+    tests[test_count++].run = run;
+}
+
+const char *at_port(int port)
+{
+    static char address[80];
+    snprintf(address, sizeof address, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port);
+    return address;
+}
+
+void shell(const char *command)
+{
+    if (system(command))
+        FAIL("failed: %s", command);
+}
+
+int open_descriptors(void)
+{
+    int count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+pthread_t spawn(void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, run, argument));
+    return thread;
+}
+
+static void *new_object(size_t size, const sumrdma_options *options, int is_server)
+{
+    size_t index = object_count++, shift = 1 + index % 15;
+    CHECK(size && index < LENGTH(objects));
+    char *memory = objects[index].memory = malloc(size + shift);
+    memset(memory, 0xa5, size < 1 << 20 ? size : 1 << 20);
+    if (is_server)
+        return objects[index].server = sumrdma_server_init(memory + shift, size, options);
+    return objects[index].client = sumrdma_client_init(memory + shift, size, options);
+}
+
+sumrdma_client *new_client(const sumrdma_options *options)
+{
+    return new_object(sumrdma_client_bytes(options), options, 0);
+}
+
+sumrdma_server *new_server(const sumrdma_options *options)
+{
+    return new_object(sumrdma_server_bytes(options), options, 1);
+}
+
+sumrdma_client *connected(const char *address, const sumrdma_options *options)
+{
+    sumrdma_client *client = new_client(options);
+    if (sumrdma_connect(client, address))
+        FAIL("%s", sumrdma_client_error(client));
+    return client;
+}
+
+void adds(sumrdma_client *client)
+{
+    uint32_t a = random(), b = random() * 2, sum;
+    if (sumrdma_add(client, a, b, &sum))
+        FAIL("%s", sumrdma_client_error(client));
+    EQUAL(sum, a + b);
+}
+
+sumrdma_completion next_completion(sumrdma_client *client)
+{
+    sumrdma_completion completion;
+    for (size_t count = 0; !count;) {
+        EQUAL(poll(&(struct pollfd){sumrdma_client_fd(client), POLLIN, 0}, 1, 30000), 1);
+        OK(sumrdma_client_poll(client, &completion, 1, &count));
+    }
+    return completion;
+}
+
+static int passes(void (*run)(void))
+{
+    int status;
+    pid_t child = fork();
+    if (!child) {
+        alarm(getenv("TEST_SECONDS") ? atoi(getenv("TEST_SECONDS")) : 240);
+        run();
+        for (size_t i = 0; i < object_count; i++)
+            sumrdma_client_close(objects[i].client);
+        stop_services();
+        for (size_t i = 0; i < object_count; i++)
+            sumrdma_server_close(objects[i].server), free(objects[i].memory);
+        exit(0);
+    }
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
+/* Runs the tests whose names start with an argument. */
+int main(int argc, char **argv)
+{
+    int failed = 0;
+    CHECK((host = getenv("ADDR")));
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    for (int argument = 1; argument < argc; argument++) {
+        int found = 0;
+        for (size_t i = 0; i < test_count; i++) {
+            if (strncmp(tests[i].name, argv[argument], strlen(argv[argument])))
+                continue;
+            double start = seconds();
+            int ok = passes(tests[i].run);
+            printf("%s %s (%.1f s)\n", ok ? "ok" : "FAILED", tests[i].name, seconds() - start);
+            found = 1, failed |= !ok;
+        }
+        if (!found)
+            FAIL("no test is called %s", argv[argument]);
+    }
+    return failed;
+}

@@ -1,0 +1,67 @@
+/* Tests through the public header. Each runs in a process of its own, on the RDMA address $ADDR. */
+#pragma once
+#include "../plain/plain.h"
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sumrdma.h>
+
+void add_test(const char *file, const char *name, void (*run)(void));
+#define TEST(name) \
+    static void name(void); \
+    __attribute__((constructor)) static void add_##name(void) { add_test(__FILE__, #name, name); } \
+    static void name(void)
+
+#define OPTIONS(...) (&(sumrdma_options){.size = sizeof(sumrdma_options), __VA_ARGS__})
+#define OK(call) EQUAL(call, SUMRDMA_OK)
+#define SAYS(text, part) (strstr(text, part) ? (void)0 : FAIL("\"%s\" lacks \"%s\"", text, part))
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+
+extern const char *host;
+/* "HOST:PORT" for `host`, until the next call. */
+const char *at_port(int port);
+void shell(const char *command);
+int open_descriptors(void);
+pthread_t spawn(void *(*run)(void *), void *argument);
+
+/* Objects on the heap, dirty and misaligned. The harness closes and frees them after the test. */
+sumrdma_client *new_client(const sumrdma_options *options);
+sumrdma_client *connected(const char *address, const sumrdma_options *options);
+sumrdma_server *new_server(const sumrdma_options *options);
+
+/* Checks one sum. */
+void adds(sumrdma_client *client);
+/* Waits on the descriptor for one completion. */
+sumrdma_completion next_completion(sumrdma_client *client);
+
+/* The methods of a service. */
+enum {
+    ECHO = 1,
+    FAIL_WITH,  /* returns the int in the request, with the reply "why" */
+    DEFER,      /* keeps the ticket */
+    RELEASE,    /* answers every kept ticket with the request, newest first */
+    WHO,        /* replies with the connection */
+    DROP,       /* disconnects the connection in the request */
+    STEADY,     /* fails unless the request holds still for a while */
+};
+
+/* A server in a thread. */
+struct service {
+    sumrdma_server *server;
+    char address[80];
+    pthread_t thread;
+    int running;
+    atomic_int refusing, sums, calls, events[4], last_result, kept;
+    sumrdma_ticket tickets[64];
+    char last_reason[512], last_address[64];
+};
+
+/* Listens on a free port. Nobody serves until `resume`, or a poll. */
+struct service *new_service(const sumrdma_options *options);
+struct service *start_service(const sumrdma_options *options);
+void resume(struct service *service);
+/* Stops the thread, so that the test can use the server. */
+void suspend(struct service *service);
+/* Waits for the nth disconnect, and checks its reason. */
+void dropped(struct service *service, int nth, int result, const char *reason);
+void stop_services(void);

@@ -1,0 +1,93 @@
+/* Many requests, many clients and many connections. */
+#include "harness.h"
+#include <endian.h>
+#include <poll.h>
+
+enum { CLIENTS = 8, SUMS = 1000000 / CLIENTS, CALLS = 100000 / CLIENTS, CROWD = 640 };
+
+static uint8_t noise[8192];
+
+/* Every eleventh request is a call. Most are short; the others are at or near an edge. */
+static size_t call_size(uint64_t tag)
+{
+    static const size_t edges[] = {0, 1, 48, 49, 1008, 1009, 4088, 4095, 4096};
+    return tag % 23 ? tag % 97 : edges[tag / 23 % LENGTH(edges)];
+}
+
+static int submit(sumrdma_client *client, uint64_t tag)
+{
+    if (tag % 11 == 10)
+        return sumrdma_submit(client, ECHO, noise + tag % 4096, call_size(tag), call_size(tag), tag);
+    return sumrdma_submit(client, SUMRDMA_SUM, (uint32_t[]){htole32(tag), htole32(tag * 2654435761)}, 8, 4, tag);
+}
+
+static void verify(sumrdma_completion done)
+{
+    OK(done.result);
+    if (done.tag % 11 == 10)
+        CHECK(done.reply_size == call_size(done.tag) && !memcmp(done.reply, noise + done.tag % 4096, done.reply_size));
+    else
+        EQUAL(le32toh(*(const uint32_t *)done.reply), (uint32_t)(done.tag * 2654435762));
+}
+
+TEST(a_million_sums_and_100000_calls_from_8_clients_and_a_classic_one)
+{
+    struct service *service = start_service(NULL);
+    static uint8_t seen[CLIENTS][SUMS + CALLS];
+    sumrdma_client *clients[CLIENTS];
+    uint64_t sent[CLIENTS] = {0}, total = 0, classic = 0;
+    for (size_t i = 0; i < sizeof noise; i++)
+        noise[i] = random();
+    for (int i = 0; i < CLIENTS; i++)
+        clients[i] = connected(service->address, NULL);
+    for (int i = 0; total < sizeof seen; i = (i + 1) % CLIENTS) {
+        sumrdma_completion done[256];
+        size_t count;
+        int result = 0;
+        while (sent[i] < SUMS + CALLS && !(result = submit(clients[i], sent[i])))
+            sent[i]++;
+        CHECK(!result || result == SUMRDMA_AGAIN);
+        OK(sumrdma_client_poll(clients[i], done, LENGTH(done), &count));
+        for (size_t n = 0; n < count; n++, total++)
+            verify(done[n]), CHECK(!seen[i][done[n].tag]++);
+        if (total / 100000 > classic)
+            CHECK(classic_add(service->address, ORIGINAL, total, 1) == total + 1 && ++classic);
+    }
+    CHECK(classic == 11 && service->sums == 1000000 + 11 && service->calls == 100000);
+}
+
+TEST(a_crowd_of_640_connects_at_once_and_one_more_is_refused)
+{
+    struct service *service = start_service(OPTIONS(.clients = CROWD, .timeout_ms = 60000));
+    static sumrdma_client *clients[CROWD];
+    static struct pollfd all[CROWD];
+    for (int i = 0; i < CROWD; i++) {
+        clients[i] = new_client(OPTIONS(.timeout_ms = 60000));
+        all[i] = (struct pollfd){sumrdma_client_fd(clients[i]), POLLIN, 0};
+    }
+    double start = seconds();
+    for (int i = 0; i < CROWD; i++)
+        OK(sumrdma_submit_connect(clients[i], service->address, 0));
+    for (int in = 0; in < CROWD;) {
+        CHECK(poll(all, CROWD, -1) > 0);
+        for (int i = 0; i < CROWD; i++) {
+            sumrdma_completion done = {0};
+            size_t count = 0;
+            CHECK(!all[i].revents || !sumrdma_client_poll(clients[i], &done, 1, &count));
+            OK(done.result);
+            in += count;
+        }
+    }
+    printf("   640 clients were in after %.1f s\n", seconds() - start);
+    EQUAL(sumrdma_connect(new_client(NULL), service->address), SUMRDMA_SERVER_FULL);
+    for (int i = 0; i < CROWD; i++)
+        adds(clients[i]);
+}
+
+TEST(more_clients_than_the_device_can_queue_are_refused_by_listen)
+{
+    sumrdma_server *server = new_server(OPTIONS(.clients = 2000, .message_size = 8));
+    EQUAL(sumrdma_listen(server, ":0"), SUMRDMA_DEVICE_LIMIT);
+    EQUAL(sumrdma_listen(server, at_port(0)), SUMRDMA_DEVICE_LIMIT);
+    SAYS(sumrdma_server_error(server), "need 40000 queue entries and the device has 32767");
+}

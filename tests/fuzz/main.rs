@@ -1,0 +1,31 @@
+//! libFuzzer on the parser that `FUZZ_TARGET` names. `make fuzz` runs each.
+
+#![no_main]
+#![allow(dead_code, reason = "it uses part of the simulator")]
+
+#[path = "../sim/fabric.rs"]
+mod fabric;
+#[path = "../sim/network.rs"]
+mod network;
+#[path = "../wire/properties.rs"]
+mod properties;
+#[path = "../sim/random.rs"]
+mod random;
+#[path = "../sim/schedule.rs"]
+mod schedule;
+#[path = "../sim/service.rs"]
+mod service;
+#[path = "../sim/world.rs"]
+mod world;
+
+static TARGET: std::sync::LazyLock<fn(&[u8])> = std::sync::LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("address") => properties::address,
+    Ok("private_data") => properties::private_data,
+    Ok("frames") => |input| {
+        properties::frames(input);
+        schedule::forge(input);
+    },
+    _ => panic!("set FUZZ_TARGET to address, private_data or frames"),
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

@@ -1,0 +1,233 @@
+//! A `Fabric` on the simulated network, which holds its caller to the rules of verbs.
+
+use crate::network::{Link, Network, Post, SERVER, bytes, covers, private};
+use std::cell::{RefCell, RefMut};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use sumrdma::fabric::*;
+use sumrdma::{Error, Result};
+
+pub const PAGE: usize = 64;
+
+pub struct Simulated {
+    pub network: Rc<RefCell<Network>>,
+    pub node: usize,
+    /// Lets the server work while this node blocks. True if it had something to do.
+    pub others: Rc<dyn Fn() -> bool>,
+}
+
+impl Simulated {
+    /// The devices keep running during every call.
+    fn enter(&self) -> RefMut<'_, Network> {
+        let mut network = self.network.borrow_mut();
+        while network.random.one_in(3) && network.step() {}
+        network
+    }
+
+    /// Enters a call that can fail.
+    fn attempt(&self, link: Option<usize>) -> Result<RefMut<'_, Network>> {
+        let mut network = self.enter();
+        assert!(link.is_none_or(|link| network.links[link].node == self.node && !network.links[link].closed));
+        network.calls += 1;
+        if network.calls == network.failing_call { Err(Error::System("a simulated call", 5)) } else { Ok(network) }
+    }
+
+    fn size_queues(&self, queues: &Queues) {
+        let node = &mut self.network.borrow_mut().nodes[self.node];
+        (node.sends, node.receives) = (queues.sends as usize, queues.receives as usize);
+        node.capacity = queues.links as usize * (node.sends + node.receives);
+    }
+}
+
+// SAFETY: the network writes only to exposed spans and posted receives of links that are not closed.
+unsafe impl Fabric for Simulated {
+    type Link = usize;
+
+    fn page_size(&self) -> usize {
+        PAGE
+    }
+
+    fn now(&self) -> u64 {
+        let mut network = self.network.borrow_mut();
+        network.now += 1000;
+        network.now
+    }
+
+    fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr> {
+        self.size_queues(queues);
+        self.attempt(None).map(|_| address)
+    }
+
+    fn resolve(&mut self, _: SocketAddr, queues: &Queues) -> Result<usize> {
+        self.size_queues(queues);
+        let mut network = self.attempt(None)?;
+        let unlucky = network.lawless && self.node == 1 && network.random.one_in(4);
+        let inbox = [if unlucky { Event::Ended(Error::Unreachable) } else { Event::Resolved }].into();
+        network.links.push(Link { node: self.node, client: self.node, inbox, ..Link::default() });
+        Ok(network.links.len() - 1)
+    }
+
+    fn device(&self, _: &usize) -> Name {
+        "sim0".try_into().unwrap()
+    }
+
+    fn open(&mut self, &mut index: &mut usize, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant> {
+        let mut network = self.attempt(Some(index))?;
+        let pages = |span: Span| span.start().addr() / PAGE..(span.start().addr() + span.size()).div_ceil(PAGE);
+        let open = network.links.iter().filter(|link| !link.closed).flat_map(|link| [link.local, link.exposed]);
+        for other in open.chain([Some(local)]).flatten().map(pages) {
+            assert!(exposed.map(pages).is_none_or(|ours| ours.end <= other.start || other.end <= ours.start), "exposed pages hold something else");
+        }
+        assert!(exposed.into_iter().chain([local]).all(|span| bytes(span).iter().all(|&byte| byte == 0)), "memory was not wiped");
+        let link = &mut network.links[index];
+        assert!(link.local.replace(local).is_none());
+        (link.slot, link.exposed) = (slot, exposed);
+        Ok(Grant { key: index as u32 + 1, ..network.nodes[self.node].grant })
+    }
+
+    fn connect(&mut self, &mut index: &mut usize, offer: &[u8]) -> Result {
+        let mut network = self.attempt(Some(index))?;
+        let (classic, far) = (network.nodes[self.node].classic, network.links.len());
+        let overtakes = network.links.iter().any(|link| link.node == SERVER && link.client == self.node && link.ready && !link.closed);
+        assert!(!(classic && overtakes) || network.lawless, "a connect overtook a classic disconnect");
+        network.links[index].peer = Some(far);
+        let address = ([192, 0, 2, self.node as u8], 1).into();
+        let inbox = [Event::Request(far, address, private(if classic { &[] } else { offer }))].into();
+        network.links.push(Link { node: SERVER, client: self.node, slot: LISTENER, peer: Some(index), inbox, ..Link::default() });
+        Ok(())
+    }
+
+    fn establish(&mut self, &mut index: &mut usize) -> Result {
+        let mut network = self.attempt(Some(index))?;
+        network.links[index].ready = true;
+        network.tell_peer(index, Event::Accepted(Private::new()));
+        Ok(())
+    }
+
+    fn accept(&mut self, &mut index: &mut usize, answer: &[u8]) -> Result {
+        let mut network = self.attempt(Some(index))?;
+        network.links[index].ready = true;
+        network.tell_peer(index, Event::Accepted(private(answer)));
+        if network.links[index].peer.is_some_and(|peer| network.links[peer].closed) {
+            network.links[index].inbox.push_back(Event::Rejected(Private::new()));
+        }
+        Ok(())
+    }
+
+    fn reject(&mut self, &mut index: &mut usize, refusal: &[u8]) {
+        self.enter().tell_peer(index, Event::Rejected(private(refusal)));
+    }
+
+    fn disconnect(&mut self, &mut index: &mut usize) {
+        self.enter().tell_peer(index, Event::Ended(Error::Disconnected));
+    }
+
+    fn close(&mut self, index: usize) {
+        let mut network = self.enter();
+        let link = &network.links[index];
+        let deserts = network.nodes[self.node].classic && link.peer.is_some_and(|peer| network.links[peer].ready && !network.links[peer].closed) && link.messages != 1;
+        assert!(!link.closed && (!deserts || network.lawless), "a classic server was left without its sum");
+        network.break_link(index, &Error::Disconnected);
+        if network.links[index].peer.is_some_and(|peer| network.links[peer].local.is_some()) {
+            network.tell_peer(index, Event::Ended(Error::Disconnected));
+        }
+        network.links[index].closed = true;
+        network.nodes[self.node].events.retain(|event| event.0 != Some(index));
+    }
+
+    fn receive(&mut self, &mut index: &mut usize, id: u64, into: Span) -> Result {
+        let mut network = self.attempt(Some(index))?;
+        let (depth, link) = (network.nodes[self.node].receives, &mut network.links[index]);
+        assert!(covers(link.local, into.start().addr(), into.size()), "a receive outside registered memory");
+        assert!(link.receives.iter().all(|posted| posted.1.start() != into.start()), "a buffer was posted twice");
+        assert!(link.receives.len() < depth, "the receive queue overflowed");
+        link.receives.push_back((id, into));
+        if link.broken {
+            network.break_link(index, &Error::Disconnected);
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, &mut index: &mut usize, id: u64, work: &Work) -> Result {
+        let mut network = self.attempt(Some(index))?;
+        let (grant, depth) = (network.nodes[self.node].grant, network.nodes[self.node].sends);
+        let link = &mut network.links[index];
+        assert!(link.ready && (grant.immediate || work.immediate.is_none()));
+        let write = work.write.map(|(span, to)| (span, Some(to), work.immediate, work.send.is_none()));
+        for (span, target, immediate, last) in write.into_iter().chain(work.send.map(|span| (span, None, None, true))) {
+            assert!(covers(link.local, span.start().addr(), span.size()), "a post outside registered memory");
+            assert!(!work.inline || span.size() <= grant.inline, "too much inline data");
+            link.entries += 1;
+            assert!(link.entries <= depth, "the send queue overflowed");
+            let (bytes, source) = (bytes(span).to_vec(), (!work.inline).then_some(span));
+            link.unsent.push_back(Post { id, signal: work.signal && last, target, immediate, bytes, source });
+        }
+        if link.broken {
+            network.break_link(index, &Error::Disconnected);
+        }
+        Ok(())
+    }
+
+    fn completion(&mut self) -> Option<Completion> {
+        let mut network = self.enter();
+        let (completion, link, entries) = network.nodes[self.node].completions.pop_front()?;
+        network.links[link].entries -= entries;
+        Some(completion)
+    }
+
+    fn event(&mut self) -> Option<(u16, Event<usize>)> {
+        let mut network = self.enter();
+        let node = &mut network.nodes[self.node];
+        node.noticed &= !node.events.is_empty();
+        let (link, event) = node.noticed.then(|| node.events.pop_front()).flatten()?;
+        Some((link.map_or(LISTENER, |link| network.links[link].slot), event))
+    }
+
+    fn arm(&mut self) -> bool {
+        let node = &mut self.enter().nodes[self.node];
+        let idle = !node.armed && !node.fired;
+        node.armed |= idle;
+        idle
+    }
+
+    fn wait(&mut self, nanoseconds: u64) {
+        let end = self.enter().now.saturating_add(nanoseconds);
+        loop {
+            let mut network = self.network.borrow_mut();
+            let (over, node) = (network.now >= end, &mut network.nodes[self.node]);
+            if over || node.fired || node.rung || !node.events.is_empty() {
+                node.noticed |= !node.events.is_empty();
+                (node.fired, node.rung) = (false, false);
+                return;
+            }
+            let stepped = network.step();
+            drop(network);
+            if !(self.others)() && !stepped {
+                self.network.borrow_mut().advance(end);
+            }
+        }
+    }
+
+    fn descriptor(&self) -> i32 {
+        self.node as i32
+    }
+
+    fn alert(&mut self, time: u64) {
+        let node = &mut self.enter().nodes[self.node];
+        if time == 0 {
+            node.edge |= !std::mem::replace(&mut node.rung, true);
+        } else if time != NEVER {
+            node.timer = Some(node.timer.map_or(time, |set| set.min(time)));
+        }
+    }
+}
+
+impl Drop for Simulated {
+    fn drop(&mut self) {
+        let network = self.network.borrow();
+        // A request that nobody has read yet goes with the listener.
+        let unread = |index| network.nodes[SERVER].events.iter().any(|event| event.0 == Some(index));
+        let leaked = |(index, link): (usize, &Link)| link.node == self.node && !link.closed && (link.local.is_some() || link.inbox.is_empty() && !unread(index));
+        assert!(!network.links.iter().enumerate().any(leaked), "a link outlived its fabric");
+    }
+}

@@ -1,0 +1,196 @@
+//! What users do, and what goes wrong, in the order that a seed gives.
+
+use crate::network::{Network, SERVER, bytes, private};
+use crate::service::{DEFER, ECHO, FAIL, RELEASE, UNKNOWN, expected};
+use crate::world::{ADDRESS, TIMEOUT, World};
+use sumrdma::fabric::{Completion, Event};
+use sumrdma::{Error, Reply, SUM, Status};
+
+const DONE: (Status, Vec<u8>) = (Status::OK, vec![]);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weather {
+    /// Nothing goes wrong, so nothing may fail.
+    Calm,
+    /// Anything happens to the first client's connections, and the others may not notice.
+    Stormy,
+    /// This call of the fabric fails.
+    Failing(usize),
+}
+
+/// Gives the number of answers, and of fabric calls that could have failed.
+pub fn run(seed: u64, weather: Weather) -> (usize, usize) {
+    let mut network = Network::new(seed);
+    network.lawless = weather != Weather::Calm;
+    if let Weather::Failing(call) = weather {
+        network.failing_call = call;
+    }
+    let clients = 1 + network.random.below(3);
+    let mut world = World::new(network, clients);
+    for (index, user) in world.users.iter_mut().enumerate() {
+        user.victim = weather != Weather::Calm && (index == 0 || weather != Weather::Stormy);
+    }
+    for _ in 0..150 {
+        let user = world.below(clients);
+        match world.below(40) {
+            0..=2 => connect(&mut world, user),
+            3 if world.below(3) == 0 => disconnect(&mut world, user),
+            4 if world.below(8) == 0 => world.rest(3 * TIMEOUT),
+            5 => block(&mut world, user),
+            6 if weather == Weather::Stormy => strike(&mut world),
+            7 if weather == Weather::Stormy && world.below(4) == 0 => {
+                let (server, service) = &mut *world.host.borrow_mut();
+                service.connected.iter().filter(|known| known.1 == 1).for_each(|known| _ = server.disconnect(known.0));
+            }
+            7..=20 => (0..=world.below(6)).for_each(|_| submit(&mut world, user)),
+            _ => (0..=world.below(6)).for_each(|_| _ = world.step()),
+        }
+    }
+    let (network, answers) = (world.network.clone(), world.finish());
+    let calls = network.borrow().calls;
+    (answers, calls)
+}
+
+/// A blocking call that may wait for a timer holds up the whole world, so let the others finish.
+fn before_blocking(world: &mut World, user: usize) {
+    if world.users[user].victim {
+        world.settle();
+    }
+}
+
+/// After such a wait, the ledger's deadlines say nothing of those who were not polled meanwhile.
+fn after_blocking(world: &mut World, user: usize, since: u64) {
+    let now = world.network.borrow().now;
+    assert!(now - since < if world.users[user].victim { 3 * TIMEOUT } else { TIMEOUT / 100 }, "a blocking call took too long");
+    if world.users[user].victim {
+        world.users.iter_mut().flat_map(|user| user.owed.values_mut()).for_each(|owed| owed.1 += now - since);
+    }
+}
+
+fn connect(world: &mut World, user: usize) {
+    // The server is sized for each client once, and a bystander must not find it full.
+    let lingering = |client| world.host.borrow().1.connected.iter().filter(|known| known.1 == client).count();
+    if lingering(user + 1) > 0 {
+        return;
+    }
+    let tag = world.tag();
+    match world.users[user].client.submit_connect(ADDRESS, tag) {
+        Ok(()) => {
+            world.users[user].leaving = false;
+            world.owe(user, tag, DONE, 1);
+        }
+        Err(error) => assert!(world.users[user].victim || matches!(error, Error::State(_))),
+    }
+}
+
+fn disconnect(world: &mut World, user: usize) {
+    let tag = world.tag();
+    if world.users[user].client.submit_disconnect(tag).is_ok() {
+        world.users[user].leaving = true;
+        world.owe(user, tag, DONE, 3);
+    }
+}
+
+fn request(world: &mut World, user: usize) -> (u16, Vec<u8>, usize, u64) {
+    let (tag, most) = (world.tag(), world.users[user].client.message_size());
+    let random = &mut world.network.borrow_mut().random;
+    let method = random.pick(&[SUM, SUM, SUM, SUM, ECHO, ECHO, DEFER, FAIL, RELEASE, UNKNOWN]);
+    let sizes = [0, 1, 8, random.below(most + 1), most];
+    let size = if method == SUM { 8 } else { random.pick(&sizes) };
+    let bytes = (tag as u32).to_le_bytes().into_iter().chain(random.bytes(size)).take(size).collect();
+    let room = if method == SUM { 4 } else { random.pick(&[size, size, size + 11, size / 2, 1000]) };
+    (method, bytes, room, tag)
+}
+
+fn refusal_is_fair(world: &World, user: usize, error: Error) {
+    let fair = matches!(error, Error::State(_) | Error::Classic) || error == Error::Closed && world.users[user].leaving;
+    assert!(fair || world.users[user].victim, "a bystander was refused with {error:?}");
+}
+
+fn submit(world: &mut World, user: usize) {
+    let (method, bytes, room, tag) = request(world, user);
+    match world.submit(user, method, &bytes, room, tag) {
+        Ok(()) => {}
+        Err(Error::Again) => assert!(!world.users[user].owed.is_empty(), "try again, with no completion to come"),
+        Err(error) => refusal_is_fair(world, user, error),
+    }
+}
+
+fn block(world: &mut World, user: usize) {
+    before_blocking(world, user);
+    let (method, bytes, room, _) = request(world, user);
+    let pairs: Vec<_> = (0..world.below(30)).map(|_| (world.tag() as u32, world.below(1 << 32) as u32)).collect();
+    let since = world.network.borrow().now;
+    let many = world.below(2) == 0;
+    let client = &mut world.users[user].client;
+    let (wanted, got) = if many {
+        let mut sums = vec![[0; 4]; pairs.len()];
+        let result = client.add_many(pairs.iter().copied(), |at, sum| sums[at] = sum.to_le_bytes());
+        let wanted = pairs.iter().flat_map(|(a, b)| a.wrapping_add(*b).to_le_bytes()).collect();
+        ((Status::OK, wanted), result.map(|()| (Status::OK, sums.concat())))
+    } else {
+        let wanted = expected(method, &bytes, room.min(client.message_size()));
+        (wanted, client.call(method, &bytes, room).map(|reply| (reply.status, reply.bytes.to_vec())))
+    };
+    match got {
+        Ok((status, bytes)) => world.users[user].judge(&wanted, Ok(Reply { status, bytes: &bytes })),
+        Err(error) => refusal_is_fair(world, user, error),
+    }
+    after_blocking(world, user, since);
+}
+
+/// Does one bad thing to an end, open or closed, of one of the first client's connections.
+fn strike(world: &mut World) {
+    let network = &mut *world.network.borrow_mut();
+    let ends: Vec<_> = (0..network.links.len()).filter(|&index| network.links[index].client == 1).collect();
+    let Some(&index) = ends.iter().rev().nth(network.random.below(4)) else { return };
+    let (link, random) = (&mut network.links[index], &mut network.random);
+    let (node, noise) = (link.node, private(&random.bytes(32)));
+    if link.closed {
+        // Late news of a link whose slot may have a new tenant.
+        let (error, length) = (random.pick(&[None, Some(&Error::Disconnected)]), random.pick(&[0, 4, 24]));
+        for id in link.ids.clone().into_iter().rev().take(1 + random.below(2)) {
+            network.nodes[node].spare += 1;
+            network.complete(index, Completion { id, length, immediate: Some(0), error }, 0);
+        }
+        return;
+    }
+    match random.below(6) {
+        0 => network.break_link(index, &Error::PeerLost),
+        1 => {
+            link.silent = true;
+            link.peer.inspect(|&peer| network.links[peer].silent = true);
+        }
+        2 if node == SERVER && link.exposed.is_some() => {
+            let exposed = bytes(link.exposed.unwrap());
+            exposed[random.below(exposed.len().min(48))] ^= 1 << random.below(8);
+            (world.users[0].deceived, world.host.borrow_mut().1.tampered) = (true, true);
+        }
+        3 => network.raise(SERVER, None, Event::Moved),
+        _ if node != SERVER || link.local.is_some() => {
+            let events = [Event::Resolved, Event::Rejected(noise), Event::Moved, Event::Stop, Event::Ended(Error::Disconnected), Event::Ended(Error::DeviceLost), Event::Ended(Error::Unreachable), Event::Accepted(private(&[]))];
+            link.inbox.extend(events.into_iter().nth(random.below(8)));
+        }
+        _ => {}
+    }
+}
+
+/// Has a server, or a client, get `input` in place of a frame. Its first byte chooses which.
+pub fn forge(input: &[u8]) {
+    let Some((&choice, frame)) = input.split_first() else { return };
+    let mut network = Network::new(u64::from(choice / 4));
+    network.lawless = true;
+    let mut world = World::new(network, 2);
+    (world.users[0].victim, world.users[0].deceived, world.host.borrow_mut().1.tampered) = (true, true, true);
+    (0..2).for_each(|user| connect(&mut world, user));
+    world.rest(TIMEOUT / 10);
+    // Half the inputs get a valid head, so that their records are read.
+    let head = (choice & 2 != 0).then(|| ((frame.len() as u64 + 8) << 32).to_le_bytes());
+    let frame = head.into_iter().flatten().chain(frame.iter().copied()).collect();
+    world.network.borrow_mut().forgery = Some((choice & 1 != 0, frame));
+    (0..4).for_each(|_| submit(&mut world, 0));
+    world.settle();
+    world.network.borrow_mut().forgery = None;
+    (0..2).for_each(|_| submit(&mut world, 1));
+    world.finish();
+}
