@@ -118,7 +118,9 @@ impl Verbs {
         // SAFETY: the call has no preconditions.
         let channel = made("rdma_create_event_channel", unsafe { rdma_create_event_channel() });
         let channel = channel.map_err(|error| match error {
-            Error::System(_, libc::ENODEV | libc::ENOENT | libc::ENOSYS | libc::EPERM) => Error::NoDevice,
+            Error::System(_, libc::ENODEV | libc::ENOENT | libc::ENOSYS | libc::EPERM) => {
+                Error::NoDevice
+            }
             _ => error,
         })?;
         // SAFETY: the channel was just made, and has no ids.

@@ -18,14 +18,15 @@ mod service;
 #[path = "../sim/world.rs"]
 mod world;
 
-static TARGET: std::sync::LazyLock<fn(&[u8])> = std::sync::LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
-    Ok("address") => properties::address,
-    Ok("private_data") => properties::private_data,
-    Ok("frames") => |input| {
-        properties::frames(input);
-        schedule::forge(input);
-    },
-    _ => panic!("set FUZZ_TARGET to address, private_data or frames"),
-});
+static TARGET: std::sync::LazyLock<fn(&[u8])> =
+    std::sync::LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+        Ok("address") => properties::address,
+        Ok("private_data") => properties::private_data,
+        Ok("frames") => |input| {
+            properties::frames(input);
+            schedule::forge(input);
+        },
+        _ => panic!("set FUZZ_TARGET to address, private_data or frames"),
+    });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

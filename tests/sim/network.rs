@@ -89,7 +89,9 @@ pub fn bytes<'a>(span: Span) -> &'a mut [u8] {
 }
 
 pub fn covers(outer: Option<Span>, address: usize, size: usize) -> bool {
-    outer.is_some_and(|outer| address >= outer.start().addr() && address + size <= outer.start().addr() + outer.size())
+    outer.is_some_and(|outer| {
+        address >= outer.start().addr() && address + size <= outer.start().addr() + outer.size()
+    })
 }
 
 pub fn private(bytes: &[u8]) -> Private {
@@ -99,7 +101,16 @@ pub fn private(bytes: &[u8]) -> Private {
 impl Network {
     pub fn new(seed: u64) -> Self {
         let random = Random(seed);
-        Self { random, now: 1, nodes: vec![], links: vec![], calls: 0, failing_call: usize::MAX, lawless: false, forgery: None }
+        Self {
+            random,
+            now: 1,
+            nodes: vec![],
+            links: vec![],
+            calls: 0,
+            failing_call: usize::MAX,
+            lawless: false,
+            forgery: None,
+        }
     }
 
     pub fn complete(&mut self, link: usize, completion: Completion, entries: usize) {
@@ -113,7 +124,10 @@ impl Network {
 
     pub fn check_capacity(&self, node: usize) {
         let node = &self.nodes[node];
-        assert!(node.completions.len() <= node.capacity + node.spare, "the completion queue overran");
+        assert!(
+            node.completions.len() <= node.capacity + node.spare,
+            "the completion queue overran"
+        );
     }
 
     /// Moves a link to its error state, which flushes all its work.
@@ -123,14 +137,21 @@ impl Network {
         let posts = link.unacknowledged.drain(..).chain(link.unsent.drain(..)).map(|post| post.id);
         let ids: Vec<_> = posts.chain(link.receives.drain(..).map(|receive| receive.0)).collect();
         for id in ids {
-            self.complete(index, Completion { id, length: 0, immediate: None, error: Some(error) }, 0);
+            self.complete(
+                index,
+                Completion { id, length: 0, immediate: None, error: Some(error) },
+                0,
+            );
             error = &Error::Disconnected;
         }
         self.check_capacity(self.links[index].node);
     }
 
     pub fn tell_peer(&mut self, link: usize, event: Event<usize>) {
-        if let Some(peer) = self.links[link].peer.filter(|&peer| !self.links[peer].closed && !self.links[link].silent) {
+        if let Some(peer) = self.links[link]
+            .peer
+            .filter(|&peer| !self.links[peer].closed && !self.links[link].silent)
+        {
             self.links[peer].inbox.push_back(event);
         }
     }
@@ -163,8 +184,11 @@ impl Network {
 
     fn transmit(&mut self, index: usize) -> bool {
         let link = &self.links[index];
-        let (Some(post), Some(peer), false) = (link.unsent.front(), link.peer, link.silent) else { return false };
-        let (takes_receive, far) = (post.target.is_none() || post.immediate.is_some(), &self.links[peer]);
+        let (Some(post), Some(peer), false) = (link.unsent.front(), link.peer, link.silent) else {
+            return false;
+        };
+        let (takes_receive, far) =
+            (post.target.is_none() || post.immediate.is_some(), &self.links[peer]);
         if far.closed || far.broken {
             self.break_link(index, &Error::PeerLost);
             return true;
@@ -174,14 +198,22 @@ impl Network {
             return false;
         }
         let post = self.links[index].unsent.pop_front().unwrap();
-        let forged = self.forgery.take_if(|forgery| forgery.0 == post.target.is_some() && post.bytes.len() > 8);
+        let forged = self
+            .forgery
+            .take_if(|forgery| forgery.0 == post.target.is_some() && post.bytes.len() > 8);
         let payload = forged.as_ref().map_or(&post.bytes, |forgery| &forgery.1);
         let far = &mut self.links[peer];
         let landing = match post.target {
             Some(_) if payload.is_empty() => Some(&mut [][..]),
-            Some(to) if to.key as usize == peer + 1 && covers(far.exposed, to.address as usize, payload.len()) => {
+            Some(to)
+                if to.key as usize == peer + 1
+                    && covers(far.exposed, to.address as usize, payload.len()) =>
+            {
                 let exposed = far.exposed.unwrap();
-                Some(&mut bytes(exposed)[to.address as usize - exposed.start().addr()..][..payload.len()])
+                Some(
+                    &mut bytes(exposed)[to.address as usize - exposed.start().addr()..]
+                        [..payload.len()],
+                )
             }
             Some(_) => None,
             None => bytes(far.receives[0].1).get_mut(..payload.len()),
@@ -196,7 +228,11 @@ impl Network {
         landing.copy_from_slice(payload);
         if takes_receive {
             let (id, length) = (far.receives.pop_front().unwrap().0, payload.len() as u32);
-            self.complete(peer, Completion { id, length, immediate: post.immediate, error: None }, 0);
+            self.complete(
+                peer,
+                Completion { id, length, immediate: post.immediate, error: None },
+                0,
+            );
             self.check_capacity(self.links[peer].node);
             self.links[index].messages += 1;
         }
@@ -206,12 +242,21 @@ impl Network {
 
     fn acknowledge(&mut self, index: usize) -> bool {
         let link = &mut self.links[index];
-        let Some(post) = (!link.silent).then(|| link.unacknowledged.pop_front()).flatten() else { return false };
-        assert!(post.source.is_none_or(|source| *bytes(source) == post.bytes), "a buffer changed while the device had it");
+        let Some(post) = (!link.silent).then(|| link.unacknowledged.pop_front()).flatten() else {
+            return false;
+        };
+        assert!(
+            post.source.is_none_or(|source| *bytes(source) == post.bytes),
+            "a buffer changed while the device had it"
+        );
         link.unsignalled += 1;
         if post.signal {
             let entries = std::mem::take(&mut link.unsignalled);
-            self.complete(index, Completion { id: post.id, length: 0, immediate: None, error: None }, entries);
+            self.complete(
+                index,
+                Completion { id: post.id, length: 0, immediate: None, error: None },
+                entries,
+            );
         }
         true
     }

@@ -34,7 +34,12 @@ pub fn expected(method: u16, request: &[u8], room: usize) -> (Status, Vec<u8>) {
 
 impl Service {
     fn note(&mut self, connection: Connection, mark: &[u8]) {
-        let client = self.connected.iter().find(|known| known.0 == connection).expect("a request without a connection").1;
+        let client = self
+            .connected
+            .iter()
+            .find(|known| known.0 == connection)
+            .expect("a request without a connection")
+            .1;
         let exempt = self.tampered && client == 1 || mark.len() < 4 || mark[..4] == [0; 4];
         assert!(exempt || self.seen.insert(mark[..4].into()), "a request was served twice");
     }
@@ -48,7 +53,9 @@ impl Handler<Simulated> for Service {
                 assert!(known.is_none());
                 self.connected.push((peer.connection, ip.octets()[3].into()));
             }
-            (Change::Disconnected(_), _) => assert_eq!(self.connected.remove(known.unwrap()).0, peer.connection),
+            (Change::Disconnected(_), _) => {
+                assert_eq!(self.connected.remove(known.unwrap()).0, peer.connection)
+            }
             _ => {}
         }
     }

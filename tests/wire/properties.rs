@@ -9,7 +9,9 @@ pub fn address(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     match address::split(&text) {
         Ok((host, port)) => {
-            assert!(text.contains(host) && host.len() < 256 && !host.contains(['\0', ' ', '[', ']']));
+            assert!(
+                text.contains(host) && host.len() < 256 && !host.contains(['\0', ' ', '[', ']'])
+            );
             let plain = if host.contains(':') { format!("[{host}]") } else { host.into() };
             let again = port.map_or(plain.clone(), |port| format!("{plain}:{port}"));
             assert_eq!(address::split(&again), Ok((host, port)));
@@ -17,7 +19,9 @@ pub fn address(input: &[u8]) {
         Err(error) => assert!(matches!(error, Error::Address(_))),
     }
     // The standard library reads the numeric forms too.
-    if let Ok(known) = text.parse::<std::net::SocketAddr>() && text.len() < 256 {
+    if let Ok(known) = text.parse::<std::net::SocketAddr>()
+        && text.len() < 256
+    {
         assert_eq!(address::split(&text).unwrap().1, Some(known.port()));
     }
 }
@@ -37,7 +41,10 @@ pub fn private_data(input: &[u8]) {
     }
     if let Some((&written, notify)) = input.split_first_chunk() {
         let (a, b) = classic::operands(written, notify);
-        assert_eq!(classic::request(a, b), *[&written[..4], if notify.len() == 4 { notify } else { &written[4..] }].concat());
+        assert_eq!(
+            classic::request(a, b),
+            *[&written[..4], if notify.len() == 4 { notify } else { &written[4..] }].concat()
+        );
     }
 }
 
@@ -55,6 +62,8 @@ pub fn frames(input: &[u8]) {
     assert!(!frame::answers(input, &replies[..replies.len() - 1]));
     assert!(!frame::answers(input, &[&replies[..], &[0; 8]].concat()));
     if let Some((response, payload)) = Response::read(input, 0) {
-        assert!(response.encode()[..5] == input[..5] && *payload == input[HEAD..HEAD + response.length]);
+        assert!(
+            response.encode()[..5] == input[..5] && *payload == input[HEAD..HEAD + response.length]
+        );
     }
 }
