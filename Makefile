@@ -13,6 +13,8 @@ export CARGO_TARGET_DIR := build/cargo
 COMPILE = $(CC) -std=gnu11 -Wall -Wextra $(WERROR) -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
 VERBS = $(shell pkg-config --libs librdmacm libibverbs)
 SHARED = -Lbuild -lsumrdma -Wl,-rpath,'$$ORIGIN:$$ORIGIN/..'
+# Nothing unwinds through the library, so frame pointers serve debuggers in place of unwind tables.
+FRAME_POINTERS := -C force-frame-pointers=yes
 LIBRARY := build/libsumrdma.so include/sumrdma.h
 INSTALLED := build/sumrdma-client build/sumrdma-server
 
@@ -27,17 +29,19 @@ help: ## list the targets
 # One object with only our symbols, so that the static library cannot clash with other Rust code.
 build/sumrdma.o: $(shell find src -name '*.rs') Cargo.toml Cargo.lock src/capi/symbols.map
 	@tools/packages check build
-	$(CARGO) rustc --locked --release --lib --crate-type staticlib -- --cfg c_library
+	$(CARGO) rustc --locked --release --lib --crate-type staticlib -- --cfg c_library $(FRAME_POINTERS)
 	sed -n 's/^ *\(sumrdma_.*\);/\1/p' src/capi/symbols.map >build/symbols
 	$(LD) -r --gc-sections -o $@ $$(sed 's/^/-u /' build/symbols) build/cargo/release/libsumrdma.a
-	$(OBJCOPY) --keep-global-symbols=build/symbols -R .llvmbc -R .llvmcmd --strip-debug --strip-unneeded $@
+	$(OBJCOPY) --keep-global-symbols=build/symbols --strip-unneeded \
+	    -R .llvmbc -R .llvmcmd -R .eh_frame -R '.gcc_except_table*' $@
 
 build/libsumrdma.a: build/sumrdma.o
 	$(AR) rcs $@ $<
 
 build/libsumrdma.so: build/sumrdma.o
 	$(CC) -shared $(LDFLAGS) -o $@.$(VERSION) $< $(VERBS) \
-	    -Wl,-soname,$(SONAME),--version-script=src/capi/symbols.map,--gc-sections,-z,defs
+	    -Wl,-soname,$(SONAME),--version-script=src/capi/symbols.map,--gc-sections,-z,defs \
+	    -Wl,-z,noseparate-code,-z,pack-relative-relocs
 	ln -sf libsumrdma.so.$(VERSION) build/$(SONAME)
 	ln -sf $(SONAME) $@
 

@@ -1,5 +1,5 @@
 //! The library's own cost: a client and a server in one thread, on a fabric that only copies.
-//! `bench/cost.sh` counts its instructions.
+//! `bench/cost.sh` counts its instructions, less those inside the fabric's functions.
 //!
 //! `cost lone|submit|many SUMS CLIENTS ACTIVE`
 
@@ -98,6 +98,7 @@ unsafe impl Fabric for Direct {
     fn page_size(&self) -> usize {
         4096
     }
+    #[inline(never)]
     fn now(&self) -> u64 {
         black_box(1)
     }
@@ -111,14 +112,7 @@ unsafe impl Fabric for Direct {
     fn device(&self, _: &Self::Link) -> Name {
         Name::new()
     }
-    fn open(
-        &mut self,
-        _: &mut Self::Link,
-        _: u16,
-        _: Span,
-        exposed: Option<Span>,
-    ) -> Result<Grant> {
-        exposed.map(|span| span.start().expose_provenance());
+    fn open(&mut self, _: &mut Self::Link, _: u16, _: Span, _: Option<Span>) -> Result<Grant> {
         Ok(Grant { inline: 64, immediate: true, key: 1 })
     }
     fn connect(&mut self, link: &mut Self::Link, private: &[u8]) -> Result {
@@ -144,15 +138,15 @@ unsafe impl Fabric for Direct {
     fn disconnect(&mut self, _: &mut Self::Link) {}
     fn close(&mut self, _: Self::Link) {}
 
-    #[inline]
-    fn receive(&mut self, link: &mut Self::Link, id: u64, into: Span) -> Result {
+    #[inline(never)]
+    fn receive(&mut self, link: &mut Self::Link, id: u64, into: Span) -> Step {
         // SAFETY: as in `Inbox::complete`.
         unsafe { &mut *link.receives.get() }.push((id, into.start()));
         black_box(Ok(()))
     }
 
-    #[inline]
-    fn post(&mut self, link: &mut Self::Link, id: u64, work: &Work) -> Result {
+    #[inline(never)]
+    fn post(&mut self, link: &mut Self::Link, id: u64, work: &Work) -> Step {
         let peer = link.peer.get().unwrap();
         // SAFETY: as in `Inbox::complete`.
         let (receive, buffer) = unsafe { &mut *peer.receives.get() }.pop().unwrap();
@@ -170,7 +164,7 @@ unsafe impl Fabric for Direct {
         black_box(Ok(()))
     }
 
-    #[inline]
+    #[inline(never)]
     fn completion(&mut self) -> Option<Completion> {
         if std::mem::take(&mut self.due)
             && let Some((_, server)) = self.server
@@ -181,7 +175,7 @@ unsafe impl Fabric for Direct {
         unsafe { &mut *self.inbox.completions.get() }.pop()
     }
 
-    #[inline]
+    #[inline(never)]
     fn event(&mut self) -> Option<(u16, Event<Self::Link>)> {
         self.inbox.has_events.take().then(|| (0, self.inbox.events.borrow_mut().remove(0)))
     }

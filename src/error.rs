@@ -6,6 +6,9 @@ use core::net::IpAddr;
 /// The result of a call into this crate.
 pub type Result<T = ()> = core::result::Result<T, Error>;
 
+/// A result on the request path, where a failure has to fit in a register.
+pub type Step<T = ()> = core::result::Result<T, &'static Error>;
+
 /// A failure. It displays as one line with the cause and the cure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -125,3 +128,9 @@ impl fmt::Display for Error {
 }
 
 impl core::error::Error for Error {}
+
+impl From<&Error> for Error {
+    fn from(error: &Error) -> Self {
+        *error
+    }
+}

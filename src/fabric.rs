@@ -1,5 +1,6 @@
 //! The one trait between the protocol and a device.
 
+pub use crate::error::Step;
 pub use crate::memory::Span;
 use crate::{Error, Result};
 use core::net::SocketAddr;
@@ -142,9 +143,9 @@ pub unsafe trait Fabric {
     fn close(&mut self, link: Self::Link);
 
     /// Posts a receive.
-    fn receive(&mut self, link: &mut Self::Link, id: u64, into: Span) -> Result;
+    fn receive(&mut self, link: &mut Self::Link, id: u64, into: Span) -> Step;
     /// Posts work.
-    fn post(&mut self, link: &mut Self::Link, id: u64, work: &Work) -> Result;
+    fn post(&mut self, link: &mut Self::Link, id: u64, work: &Work) -> Step;
     /// The next completion. Callers go on until `None`, and then have all that came before.
     fn completion(&mut self) -> Option<Completion>;
     /// The next event that [`Fabric::wait`] has noticed, and its slot.

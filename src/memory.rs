@@ -2,7 +2,10 @@
 
 use crate::{Error, Result};
 use core::ops::{Deref, DerefMut};
-use core::{ptr, slice};
+use core::ptr::{self, NonNull};
+use core::slice;
+
+const TOO_LITTLE: Error = Error::Argument("too little memory; ask `bytes` for the size");
 
 /// Memory lent to a client or a server for good. Make one from a `&'static mut [u8]`.
 pub struct Memory(Span);
@@ -27,7 +30,7 @@ impl Memory {
     pub(crate) fn take(&mut self, size: usize, align: usize) -> Result<Span> {
         let padding = self.0.start.addr().wrapping_neg() % align;
         let left = (self.0.size.checked_sub(padding)).and_then(|left| left.checked_sub(size));
-        let left = left.ok_or(Error::Argument("too little memory; ask `bytes` for the size"))?;
+        let left = left.ok_or(TOO_LITTLE)?;
         let span = self.0.part(padding, size);
         self.0 = self.0.part(padding + size, left);
         Ok(span)
@@ -36,7 +39,7 @@ impl Memory {
     /// Cuts off an empty table with room for `capacity` items.
     pub(crate) fn table<T>(&mut self, capacity: usize) -> Result<Table<T>> {
         let span = self.take(capacity * size_of::<T>(), align_of::<T>())?;
-        Ok(Table { start: span.start.cast(), length: 0, capacity })
+        Ok(Table { start: NonNull::new(span.start.cast()).ok_or(TOO_LITTLE)?, length: 0, capacity })
     }
 }
 
@@ -67,12 +70,28 @@ impl Span {
         Self { start: self.start.wrapping_add(offset), size }
     }
 
+    /// The first `size` bytes, or all if there are fewer.
+    #[inline]
+    pub(crate) fn first(self, size: usize) -> Self {
+        Self { size: self.size.min(size), ..self }
+    }
+
     /// Borrows the bytes.
+    ///
+    /// # Safety
+    /// They have been wiped once, and for `'a` nobody writes them.
+    #[inline]
+    pub(crate) unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: a span lies within lent memory; the caller vouches for the rest.
+        unsafe { slice::from_raw_parts(self.start, self.size) }
+    }
+
+    /// Borrows the bytes for writing.
     ///
     /// # Safety
     /// They have been wiped once, and for `'a` no device writes them and no other borrow exists.
     #[inline]
-    pub(crate) unsafe fn bytes<'a>(self) -> &'a mut [u8] {
+    pub(crate) unsafe fn bytes_mut<'a>(self) -> &'a mut [u8] {
         // SAFETY: a span lies within lent memory; the caller vouches for the rest.
         unsafe { slice::from_raw_parts_mut(self.start, self.size) }
     }
@@ -89,16 +108,40 @@ impl Span {
         unsafe { core::arch::asm!("/* {} */", in(reg) copy.as_mut_ptr(), options(nostack)) };
     }
 
-    /// Fills with zeros. Borrows from [`Self::bytes`] have ended, by its contract.
+    /// Fills with zeros. Every borrow has ended, by its contract.
     pub(crate) fn wipe(self) {
         // SAFETY: a span lies within lent memory.
         unsafe { ptr::write_bytes(self.start, 0, self.size) }
     }
 }
 
+/// A span, as buffers of one size.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffers {
+    first: Span,
+    count: usize,
+}
+
+impl Buffers {
+    /// The `count` buffers of `size` bytes that start `offset` bytes into `span`.
+    pub fn new(span: Span, offset: usize, size: usize, count: usize) -> Self {
+        Self { first: span.part(offset, size * count).first(size), count }
+    }
+
+    pub fn count(self) -> usize {
+        self.count
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> Span {
+        assert!(index < self.count);
+        Span { start: self.first.start.wrapping_add(index * self.first.size), ..self.first }
+    }
+}
+
 /// A vector of fixed capacity, which leaves its unused part untouched and never drops an item.
 pub(crate) struct Table<T> {
-    start: *mut T,
+    start: NonNull<T>,
     length: usize,
     capacity: usize,
 }
@@ -123,13 +166,13 @@ impl<T> Deref for Table<T> {
 
     fn deref(&self) -> &[T] {
         // SAFETY: `push` wrote the first `length` items, and no device sees a table.
-        unsafe { slice::from_raw_parts(self.start, self.length) }
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.length) }
     }
 }
 
 impl<T> DerefMut for Table<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`, and the table is borrowed exclusively.
-        unsafe { slice::from_raw_parts_mut(self.start, self.length) }
+        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.length) }
     }
 }

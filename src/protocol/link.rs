@@ -2,6 +2,7 @@
 
 use super::Set;
 use crate::Result;
+use crate::error::Step;
 use crate::fabric::{Fabric, Grant, Queues, Remote, Span, Work};
 
 /// What a completion's id says.
@@ -15,12 +16,7 @@ pub struct Id {
 }
 
 impl Id {
-    fn pack(self) -> u64 {
-        let low =
-            u32::from(self.slot) << 16 | u32::from(self.entries) << 8 | u32::from(self.buffer);
-        u64::from(self.generation) << 32 | u64::from(low)
-    }
-
+    #[inline]
     pub fn unpack(id: u64) -> Self {
         Self {
             generation: (id >> 32) as u32,
@@ -39,7 +35,8 @@ pub struct Link<F: Fabric> {
     pub grant: Grant,
     /// Buffers whose post has yet to complete.
     pub busy: Set,
-    id: Id,
+    /// The id of a receive into buffer 0.
+    id: u64,
     free: u8,
     unsignalled: u8,
     signal_at: u8,
@@ -47,7 +44,7 @@ pub struct Link<F: Fabric> {
 
 impl<F: Fabric> Link<F> {
     pub fn new(handle: F::Link, slot: u16, generation: u32, queues: &Queues) -> Self {
-        let (id, free) = (Id { generation, slot, entries: 0, buffer: 0 }, queues.sends as u8);
+        let (id, free) = (u64::from(generation) << 32 | u64::from(slot) << 16, queues.sends as u8);
         Self {
             handle,
             grant: Grant::default(),
@@ -63,13 +60,13 @@ impl<F: Fabric> Link<F> {
     pub fn open(&mut self, fabric: &mut F, local: Span, exposed: Option<Span>) -> Result {
         local.wipe();
         exposed.inspect(|span| span.wipe());
-        self.grant = fabric.open(&mut self.handle, self.id.slot, local, exposed)?;
+        self.grant = fabric.open(&mut self.handle, Id::unpack(self.id).slot, local, exposed)?;
         Ok(())
     }
 
     /// Whether a completion is this link's, and not one of an earlier link in its slot.
     pub fn owns(&self, id: Id) -> bool {
-        id.generation == self.id.generation
+        id.generation == Id::unpack(self.id).generation
     }
 
     /// Whether any work fits. If not, a signalled post is under way.
@@ -78,29 +75,29 @@ impl<F: Fabric> Link<F> {
     }
 
     #[inline]
-    pub fn receive(&mut self, fabric: &mut F, buffer: usize, into: Span) -> Result {
-        fabric.receive(&mut self.handle, Id { buffer: buffer as u8, ..self.id }.pack(), into)
+    pub fn receive(&mut self, fabric: &mut F, buffer: usize, into: Span) -> Step {
+        fabric.receive(&mut self.handle, self.id | buffer as u64, into)
     }
 
     /// Posts `work` from `buffer`, which is busy until [`Self::sent`] if the post is signalled.
-    #[inline]
-    pub fn post(&mut self, fabric: &mut F, buffer: usize, mut work: Work) -> Result {
+    #[inline(always)]
+    pub fn post(&mut self, fabric: &mut F, buffer: usize, mut work: Work) -> Step {
         let entries = u8::from(work.write.is_some()) + u8::from(work.send.is_some());
         let largest = work.write.map(|write| write.0).or(work.send).map_or(0, Span::size);
         self.free -= entries;
         self.unsignalled += entries;
         work.inline = largest <= self.grant.inline;
         work.signal |= !work.inline || self.unsignalled >= self.signal_at;
-        let id = Id { entries: self.unsignalled, buffer: buffer as u8, ..self.id };
+        let id = self.id | u64::from(self.unsignalled) << 8 | buffer as u64;
         if work.signal {
             self.unsignalled = 0;
             self.busy.insert(buffer);
         }
-        fabric.post(&mut self.handle, id.pack(), &work)
+        fabric.post(&mut self.handle, id, &work)
     }
 
     /// Writes nothing, which needs no key and which the peer's program does not notice.
-    pub fn probe(&mut self, fabric: &mut F, local: Span, signal: bool) -> Result {
+    pub fn probe(&mut self, fabric: &mut F, local: Span, signal: bool) -> Step {
         let write = Some((local.part(0, 0), Remote::default()));
         self.post(fabric, NO_BUFFER, Work { write, signal, ..Work::default() })
     }

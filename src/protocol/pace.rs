@@ -35,27 +35,18 @@ impl Pace {
         Self { spin, phase: Phase::Working, penalty: 0, skips: 0, next_glance: 0, watched: false }
     }
 
-    /// Starts a turn of a blocking call, and gives the time.
-    #[inline]
-    pub fn glance(&mut self, fabric: &mut impl Fabric) -> u64 {
+    /// Starts a turn, and gives the time. A poll for a descriptor arms before it looks, so that
+    /// whatever the turn does not see makes the descriptor readable.
+    #[inline(always)]
+    pub fn enter(&mut self, fabric: &mut impl Fabric, blocking: bool) -> u64 {
         let now = fabric.now();
-        if now >= self.next_glance {
+        if self.watched && !blocking {
+            fabric.wait(0);
+            fabric.arm();
+        } else if now >= self.next_glance {
             self.next_glance = now + GLANCE;
             fabric.wait(0);
         }
-        now
-    }
-
-    /// Starts the turn of a poll, and gives the time. Arming comes before looking, so that whatever
-    /// the turn does not see makes the descriptor readable.
-    #[inline]
-    pub fn enter(&mut self, fabric: &mut impl Fabric) -> u64 {
-        if !self.watched {
-            return self.glance(fabric);
-        }
-        let now = fabric.now();
-        fabric.wait(0);
-        fabric.arm();
         now
     }
 
@@ -95,11 +86,9 @@ impl Pace {
         }
     }
 
-    /// Ends a call. `alarm` is when the object next has work; 0 is now.
+    /// Ends a call on a watched object. `alarm` is when the object next has work; 0 is now.
     pub fn leave(&self, fabric: &mut impl Fabric, alarm: u64) {
-        if self.watched {
-            let unannounced = fabric.arm();
-            fabric.alert(if unannounced { 0 } else { alarm });
-        }
+        let unannounced = fabric.arm();
+        fabric.alert(if unannounced { 0 } else { alarm });
     }
 }

@@ -5,7 +5,7 @@
 
 use super::id::CmId;
 use super::{check, made};
-use crate::fabric::{Grant, Span, Work};
+use crate::fabric::{Grant, Span, Step, Work};
 use crate::{Error, Result};
 use core::mem::zeroed;
 use core::ptr::null_mut;
@@ -193,7 +193,7 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn receive(&mut self, wr_id: u64, into: Span) -> Result {
+    pub(super) fn receive(&mut self, wr_id: u64, into: Span) -> Step {
         let mut element = self.element(into);
         let mut request =
             ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut element, num_sge: 1 };
@@ -204,11 +204,12 @@ impl Link {
                 .post_recv
                 .map(|post| post(self.pair, &mut request, &mut null_mut()))
         };
-        check("ibv_post_recv", result.unwrap_or(libc::ENOSYS))
+        if result == Some(0) { Ok(()) } else { Err(&Error::System("ibv_post_recv", libc::EIO)) }
     }
 
-    #[inline]
-    pub(super) fn post(&mut self, wr_id: u64, work: &Work) -> Result {
+    /// Providers differ in how they give an error's number, so a failure is always `EIO`.
+    #[inline(never)]
+    pub(super) fn post(&mut self, wr_id: u64, work: &Work) -> Step {
         let flag = |on, flag: ibv_send_flags| if on { flag.0 } else { 0 };
         let inline = flag(work.inline, ibv_send_flags::IBV_SEND_INLINE);
         let last = inline | flag(work.signal, ibv_send_flags::IBV_SEND_SIGNALED);
@@ -252,7 +253,7 @@ impl Link {
                 .post_send
                 .map(|post| post(self.pair, first, &mut null_mut()))
         };
-        check("ibv_post_send", result.unwrap_or(libc::ENOSYS))
+        if result == Some(0) { Ok(()) } else { Err(&Error::System("ibv_post_send", libc::EIO)) }
     }
 
     /// Destroys all but the id, and gives that back with the device to release before it. On a

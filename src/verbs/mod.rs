@@ -11,7 +11,7 @@ pub use address::lookup;
 pub use waiter::Stopper;
 
 use crate::fabric::{
-    Completion, Event, Fabric, Grant, LISTENER, Name, Private, Queues, Span, Work,
+    Completion, Event, Fabric, Grant, LISTENER, Name, Private, Queues, Span, Step, Work,
 };
 use crate::{Error, Options, Result};
 use core::ffi::c_int;
@@ -68,8 +68,7 @@ fn failure(call: &'static str, errno: c_int) -> Error {
 }
 
 /// Checks the result of a call that gives -1 and sets `errno`, or gives the number itself with
-/// either sign, as providers differ.
-#[inline]
+/// either sign.
 fn check(call: &'static str, result: c_int) -> Result {
     match result {
         0 => Ok(()),
@@ -305,12 +304,12 @@ unsafe impl Fabric for Verbs {
     }
 
     #[inline]
-    fn receive(&mut self, link: &mut Link, id: u64, into: Span) -> Result {
+    fn receive(&mut self, link: &mut Link, id: u64, into: Span) -> Step {
         link.receive(id, into)
     }
 
     #[inline]
-    fn post(&mut self, link: &mut Link, id: u64, work: &Work) -> Result {
+    fn post(&mut self, link: &mut Link, id: u64, work: &Work) -> Step {
         link.post(id, work)
     }
 

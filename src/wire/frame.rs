@@ -15,14 +15,25 @@ pub const fn record_size(payload: usize) -> usize {
     HEAD + ((payload + 7) & !7)
 }
 
+/// Splits the record at the start of `records`: its header, its payload, and what follows it.
 #[inline]
-fn word(bytes: &[u8], offset: usize) -> Option<u64> {
-    field(bytes, offset).map(u64::from_le_bytes)
+fn split(records: &[u8]) -> Option<(u64, &[u8], &[u8])> {
+    let (header, rest) = records.split_first_chunk()?;
+    let header = u64::from_le_bytes(*header);
+    let length = (header >> 16) as usize & 0xff_ffff;
+    let (padded, rest) = rest.split_at_checked(record_size(length) - HEAD)?;
+    Some((header, padded.get(..length)?, rest))
 }
 
+/// Writes a header, and zeros after a payload of `length` bytes, which is in place or will be.
 #[inline]
-fn payload(frame: &[u8], offset: usize, length: usize) -> Option<&[u8]> {
-    frame.get(offset + HEAD..)?.get(..record_size(length) - HEAD)?.get(..length)
+pub fn enclose(record: &mut [u8], header: [u8; HEAD], length: usize) {
+    let words = record.as_chunks_mut().0;
+    words[0] = header;
+    if length % 8 != 0 {
+        let last = &mut words[1 + length / 8];
+        *last = (u64::from_le_bytes(*last) & !(u64::MAX << (length % 8 * 8))).to_le_bytes();
+    }
 }
 
 /// The name of a frame, in its notify and in both heads: the server's buffer, and a serial number.
@@ -54,7 +65,9 @@ impl Head {
     /// The head of `frame`.
     #[inline]
     pub fn read(frame: &[u8]) -> Option<Self> {
-        word(frame, 0).map(|word| Self { label: Label(word as u32), length: (word >> 32) as usize })
+        field(frame, 0)
+            .map(u64::from_le_bytes)
+            .map(|word| Self { label: Label(word as u32), length: (word >> 32) as usize })
     }
 
     /// The bytes of the head.
@@ -81,12 +94,15 @@ impl Request {
         Self { method: SUM, length: 8 * pairs, room: 4 * pairs }
     }
 
-    /// The record at `offset` and its payload, if it lies within `frame`.
+    /// The first of `records`, its payload, and the rest; none unless it is all there.
     #[inline]
-    pub fn read(frame: &[u8], offset: usize) -> Option<(Self, &[u8])> {
-        let word = word(frame, offset)?;
-        let (length, room) = ((word >> 16) as usize & 0xff_ffff, (word >> 40) as usize);
-        Some((Self { method: word as u16, length, room }, payload(frame, offset, length)?))
+    pub fn read(records: &[u8]) -> Option<(Self, &[u8], &[u8])> {
+        let (header, payload, rest) = split(records)?;
+        Some((
+            Self { method: header as u16, length: payload.len(), room: (header >> 40) as usize },
+            payload,
+            rest,
+        ))
     }
 
     /// The bytes of the header.
@@ -133,12 +149,11 @@ pub struct Response {
 }
 
 impl Response {
-    /// The record at `offset` and its payload, if it lies within `frame`.
+    /// The first of `records`, its payload, and the rest; none unless it is all there.
     #[inline]
-    pub fn read(frame: &[u8], offset: usize) -> Option<(Self, &[u8])> {
-        let word = word(frame, offset)?;
-        let length = (word >> 16) as usize & 0xff_ffff;
-        Some((Self { status: Status(word as u16), length }, payload(frame, offset, length)?))
+    pub fn read(records: &[u8]) -> Option<(Self, &[u8], &[u8])> {
+        let (header, payload, rest) = split(records)?;
+        Some((Self { status: Status(header as u16), length: payload.len() }, payload, rest))
     }
 
     /// The bytes of the header.
@@ -161,19 +176,18 @@ pub fn pair(a: u32, b: u32) -> [u8; 8] {
     (u64::from(a) | u64::from(b) << 32).to_le_bytes()
 }
 
-/// Whether the records of `replies` answer those of `requests`: one each, none over its room, every
+/// Whether the records `replies` answer the records `requests`: one each, none over its room, every
 /// sum there, and nothing left over.
 #[inline]
-pub fn answers(requests: &[u8], replies: &[u8]) -> bool {
-    let (mut asked, mut answered) = (HEAD, HEAD);
-    while let Some((request, _)) = Request::read(requests, asked) {
-        let Some((response, _)) = Response::read(replies, answered) else { return false };
+pub fn answers(mut requests: &[u8], mut replies: &[u8]) -> bool {
+    while !requests.is_empty() {
+        let Some((request, _, later)) = Request::read(requests) else { return false };
+        let Some((response, _, rest)) = Response::read(replies) else { return false };
         let sums = if response.status == Status::OK { request.length / 2 } else { 0 };
         if response.length > request.room || request.method == SUM && response.length != sums {
             return false;
         }
-        asked += record_size(request.length);
-        answered += record_size(response.length);
+        (requests, replies) = (later, rest);
     }
-    answered == replies.len()
+    replies.is_empty()
 }

@@ -89,7 +89,8 @@ TEST(lying_about_lengths)
         {{HEAD(0, 24), RECORD(ECHO, 0xffffff, 8)}, "past its frame"},
         {{HEAD(0, 21), RECORD(ECHO, 5, 8)}, "past its frame"},
         {{HEAD(0, 24), RECORD(ECHO, 8, 4097)}, "more room"},
-        {{HEAD(0, 24), RECORD(0, 4, 4)}, "half a sum"}};
+        {{HEAD(0, 24), RECORD(0, 4, 4)}, "half a sum"},
+        {{HEAD(0, 24), RECORD(0, 8, 3)}, "no room"}};
     for (size_t i = 0; i < LENGTH(lies); i++) {
         join();
         write_frame(0, lies[i].words, 3);

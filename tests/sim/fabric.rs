@@ -25,14 +25,14 @@ impl Simulated {
     }
 
     /// Enters a call that can fail.
-    fn attempt(&self, link: Option<usize>) -> Result<RefMut<'_, Network>> {
+    fn attempt(&self, link: Option<usize>) -> Step<RefMut<'_, Network>> {
         let mut network = self.enter();
         assert!(link.is_none_or(
             |link| network.links[link].node == self.node && !network.links[link].closed
         ));
         network.calls += 1;
         if network.calls == network.failing_call {
-            Err(Error::System("a simulated call", 5))
+            Err(&Error::System("a simulated call", 5))
         } else {
             Ok(network)
         }
@@ -61,7 +61,7 @@ unsafe impl Fabric for Simulated {
 
     fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr> {
         self.size_queues(queues);
-        self.attempt(None).map(|_| address)
+        Ok(self.attempt(None).map(|_| address)?)
     }
 
     fn resolve(&mut self, _: SocketAddr, queues: &Queues) -> Result<usize> {
@@ -185,7 +185,7 @@ unsafe impl Fabric for Simulated {
         network.nodes[self.node].events.retain(|event| event.0 != Some(index));
     }
 
-    fn receive(&mut self, &mut index: &mut usize, id: u64, into: Span) -> Result {
+    fn receive(&mut self, &mut index: &mut usize, id: u64, into: Span) -> Step {
         let mut network = self.attempt(Some(index))?;
         let (depth, link) = (network.nodes[self.node].receives, &mut network.links[index]);
         assert!(
@@ -204,7 +204,7 @@ unsafe impl Fabric for Simulated {
         Ok(())
     }
 
-    fn post(&mut self, &mut index: &mut usize, id: u64, work: &Work) -> Result {
+    fn post(&mut self, &mut index: &mut usize, id: u64, work: &Work) -> Step {
         let mut network = self.attempt(Some(index))?;
         let (grant, depth) = (network.nodes[self.node].grant, network.nodes[self.node].sends);
         let link = &mut network.links[index];

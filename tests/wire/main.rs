@@ -74,7 +74,7 @@ fn frame_bytes() {
         "6e 6f 00 00 00 00 00 00",
     ];
     assert_eq!(replies.concat(), lines.map(golden).concat());
-    assert!(frame::answers(&requests.concat(), &replies.concat()));
+    assert!(frame::answers(&requests[1..].concat(), &replies[1..].concat()));
     let results = [1, 2, 3, 300].map(|status| Status(status).result().unwrap_err());
     assert_eq!(
         results,

@@ -50,20 +50,17 @@ pub fn private_data(input: &[u8]) {
 
 pub fn frames(input: &[u8]) {
     assert_eq!(Head::read(input).map(Head::encode), input.first_chunk().copied());
-    let (mut at, mut replies) = (HEAD, vec![0; HEAD]);
-    while let Some((request, payload)) = Request::read(input, at) {
-        assert_eq!([&request.encode(), payload].concat(), input[at..at + HEAD + request.length]);
-        let response = Response { status: frame::Status::FAILED, length: 0 };
-        replies.extend(response.encode());
-        at += record_size(request.length);
-        assert!(at <= input.len());
+    let (mut rest, mut replies) = (input, vec![]);
+    while let Some((request, payload, later)) = Request::read(rest) {
+        assert!(rest.starts_with(&[&request.encode(), payload].concat()));
+        assert_eq!(later, &rest[record_size(request.length)..]);
+        replies.extend(Response { status: frame::Status::FAILED, length: 0 }.encode());
+        rest = later;
     }
-    assert!(frame::answers(input, &replies));
-    assert!(!frame::answers(input, &replies[..replies.len() - 1]));
+    assert_eq!(frame::answers(input, &replies), rest.is_empty());
+    assert!(replies.is_empty() || !frame::answers(input, &replies[1..]));
     assert!(!frame::answers(input, &[&replies[..], &[0; 8]].concat()));
-    if let Some((response, payload)) = Response::read(input, 0) {
-        assert!(
-            response.encode()[..5] == input[..5] && *payload == input[HEAD..HEAD + response.length]
-        );
+    if let Some((response, payload, _)) = Response::read(input) {
+        assert!(response.encode()[..5] == input[..5] && input[HEAD..].starts_with(payload));
     }
 }

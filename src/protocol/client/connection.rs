@@ -1,7 +1,8 @@
 //! A client's connection: setting it up, sending and receiving on it, and ending it.
 
 use super::Client;
-use crate::fabric::{Completion, Event, Fabric, NEVER, Remote, Work};
+use super::window::{Draft, Sealed};
+use crate::fabric::{Completion, Event, Fabric, NEVER, Remote, Step, Work};
 use crate::protocol::link::{Id, Link};
 use crate::wire::classic;
 use crate::wire::handshake::{self, MIN_MESSAGE, Terms};
@@ -16,9 +17,8 @@ pub const CLASSIC_BYTES: usize = 12;
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Closed,
-    Pausing {
-        until: u64,
-    },
+    /// Between tries at resolving.
+    Pausing,
     Resolving,
     Connecting,
     /// Framed and connected.
@@ -42,22 +42,37 @@ pub enum Wire {
 }
 
 impl<F: Fabric> Client<F> {
-    /// Does what is due, without waiting. True if anything happened.
-    #[inline]
-    pub(super) fn turn(&mut self, now: u64) -> bool {
-        let mut busy = self.drain();
-        while let Some((_, event)) = self.fabric.event() {
-            // A reply that came before a disconnect counts.
-            self.drain();
+    /// Does what is due, and is true if anything was. If nothing was, a blocking turn spins or sleeps.
+    #[inline(never)]
+    pub(super) fn turn(&mut self, blocking: bool) -> bool {
+        let now = self.pace.enter(&mut self.fabric, blocking);
+        let mut busy = false;
+        loop {
+            // Completions come first, so that a reply that came before a disconnect counts.
+            let event = self.fabric.event();
+            while let Some(completion) = self.fabric.completion() {
+                if let Err(&cause) = self.on_completion(completion) {
+                    self.end(cause);
+                }
+                busy = true;
+            }
+            let Some((_, event)) = event else { break };
             self.attempt(|client| client.on_event(event));
             busy = true;
         }
-        if now >= self.alarm() {
+        let alarm = self.alarm();
+        if now >= alarm {
             self.attempt(|client| client.on_alarm(now));
             busy = true;
         }
         if self.state != State::Open {
             busy |= self.advance();
+        }
+        match self.state {
+            _ if !blocking => {}
+            _ if busy => self.pace.worked(),
+            State::Open | State::Asked => self.pace.idle(&mut self.fabric, now, alarm),
+            _ => self.pace.sleep(&mut self.fabric, now, alarm),
         }
         busy
     }
@@ -65,12 +80,11 @@ impl<F: Fabric> Client<F> {
     /// When a deadline or a pause next ends.
     #[inline]
     pub(super) fn alarm(&self) -> u64 {
-        let pause = if let State::Pausing { until } = self.state { until } else { NEVER };
-        self.window.deadline().min(self.deadline).min(pause)
+        self.window.deadline().min(self.deadline).min(self.retry_at)
     }
 
     #[inline]
-    pub(super) fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result) {
+    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result) {
         if let Err(cause) = step(self) {
             self.end(cause);
         }
@@ -80,7 +94,10 @@ impl<F: Fabric> Client<F> {
     #[cold]
     pub(super) fn end(&mut self, cause: Error) {
         self.drop_link(State::Closed);
-        self.counters.requests += self.window.seal().map_or(0, |frame| frame.requests as u64);
+        if let Some(draft) = self.window.take_filling() {
+            self.counters.requests += u64::from(draft.requests);
+            self.window.seal(draft);
+        }
         self.window.abandon();
         (self.cause, self.deadline, self.closing) = (cause, NEVER, false);
         let chosen = cause == Error::Closed || cause == Error::Disconnected;
@@ -91,7 +108,7 @@ impl<F: Fabric> Client<F> {
         if let Some(link) = self.link.take() {
             self.fabric.close(link.handle);
         }
-        self.state = next;
+        (self.state, self.retry_at) = (next, NEVER);
     }
 
     fn start_deadline(&mut self) {
@@ -105,7 +122,7 @@ impl<F: Fabric> Client<F> {
     }
 
     fn resolve(&mut self) -> Result {
-        self.state = State::Resolving;
+        (self.state, self.retry_at) = (State::Resolving, NEVER);
         self.generation = self.generation.wrapping_add(1);
         match self.fabric.resolve(self.peer, &self.queues) {
             Ok(handle) => self.link = Some(Link::new(handle, 0, self.generation, &self.queues)),
@@ -173,8 +190,8 @@ impl<F: Fabric> Client<F> {
     fn on_ended(&mut self, cause: Error) -> Result {
         match (self.state, cause) {
             (State::Resolving, Error::Unreachable) => {
-                self.cause = cause;
-                self.drop_link(State::Pausing { until: self.fabric.now() + RETRY });
+                self.drop_link(State::Pausing);
+                self.retry_at = self.fabric.now() + RETRY;
             }
             (State::Leaving, _) | (State::Unused, Error::Disconnected) => {
                 self.deadline = NEVER;
@@ -189,8 +206,8 @@ impl<F: Fabric> Client<F> {
     fn on_alarm(&mut self, now: u64) -> Result {
         let late = now >= self.deadline.min(self.window.deadline());
         match self.state {
-            State::Pausing { .. } if !late => self.resolve(),
-            State::Pausing { .. } | State::Resolving => Err(Error::Unreachable),
+            State::Pausing if !late => self.resolve(),
+            State::Pausing | State::Resolving => Err(Error::Unreachable),
             State::Leaving if now < self.window.deadline() => self.on_ended(Error::Timeout),
             _ => Err(Error::Timeout),
         }
@@ -205,9 +222,7 @@ impl<F: Fabric> Client<F> {
             State::Unused if sum.is_some() || self.closing => {
                 self.attempt(|client| client.ask(sum))
             }
-            State::Open | State::Parked | State::Pausing { .. } | State::Resolving
-                if self.closing =>
-            {
+            State::Open | State::Parked | State::Pausing | State::Resolving if self.closing => {
                 self.end(Error::Closed);
             }
             State::Parked if sum.is_some() => self.attempt(Self::dial),
@@ -222,7 +237,7 @@ impl<F: Fabric> Client<F> {
         let Some(link) = &mut self.link else { return Ok(()) };
         let ((a, b), operands) = (sum.unwrap_or_default(), self.classic.part(0, 8));
         // SAFETY: the link wiped these bytes, and has posted nothing yet.
-        unsafe { operands.bytes() }.copy_from_slice(&classic::request(a, b));
+        unsafe { operands.bytes_mut() }.copy_from_slice(&classic::request(a, b));
         link.receive(&mut self.fabric, 0, self.classic.part(8, 4))?;
         let (write, send) = (Some((operands, self.remote)), Some(operands.part(4, 1)));
         link.post(&mut self.fabric, 0, Work { write, send, ..Work::default() })?;
@@ -234,57 +249,55 @@ impl<F: Fabric> Client<F> {
     /// Sends the filling frame, if there is one.
     #[inline]
     pub(super) fn flush(&mut self) {
-        let Some(frame) = self.window.seal() else { return };
+        if let Some(draft) = self.window.take_filling() {
+            self.send(draft);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn send(&mut self, draft: Draft) {
+        let Sealed { label, span, reply } = self.window.seal(draft);
         self.counters.frames += 1;
-        self.counters.requests += frame.requests as u64;
-        self.counters.bytes_sent += frame.span.size() as u64;
-        let mut result = Ok(());
+        self.counters.requests += u64::from(draft.requests);
+        self.counters.bytes_sent += span.size() as u64;
+        let (index, mut result) = (draft.index(), Ok(()));
         if let (State::Open, Some(link)) = (self.state, &mut self.link) {
-            let offset = frame.label.buffer() * self.terms.frame_size();
+            let offset = label.buffer() * self.window.frame_size();
             let to =
                 Remote { address: self.remote.address.wrapping_add(offset as u64), ..self.remote };
             let work = Work {
-                write: Some((frame.span, to)),
-                immediate: self.terms.immediate.then_some(frame.label.0),
-                send: (!self.terms.immediate).then(|| frame.span.part(0, 4)),
+                write: Some((span, to)),
+                immediate: self.terms.immediate.then_some(label.0),
+                send: (!self.terms.immediate).then(|| span.first(4)),
                 ..Work::default()
             };
-            result = (link.receive(&mut self.fabric, frame.reply.0, frame.reply.1))
-                .and_then(|()| link.post(&mut self.fabric, frame.index, work));
+            result = (link.receive(&mut self.fabric, reply.0, reply.1))
+                .and_then(|()| link.post(&mut self.fabric, index, work));
         }
         // The clock is read after the post, so a process stopped in between misses no deadline.
-        self.window.set_deadline(frame.index, self.fabric.now() + self.timeout);
-        self.attempt(|_| result);
-        if self.state != State::Open {
-            self.advance();
+        self.window.set_deadline(index, self.fabric.now() + self.timeout);
+        match result {
+            Err(&cause) => self.end(cause),
+            Ok(()) if self.state != State::Open => _ = self.advance(),
+            Ok(()) => {}
         }
     }
 
     #[inline]
-    fn drain(&mut self) -> bool {
-        let mut any = false;
-        while let Some(completion) = self.fabric.completion() {
-            self.attempt(|client| client.on_completion(completion));
-            any = true;
-        }
-        any
-    }
-
-    #[inline]
-    fn on_completion(&mut self, completion: Completion) -> Result {
+    fn on_completion(&mut self, completion: Completion) -> Step {
         let id = Id::unpack(completion.id);
         let Some(link) = self.link.as_mut().filter(|link| link.owns(id)) else { return Ok(()) };
         if self.state != State::Open {
             return self.on_classic_completion(id, completion);
         }
-        completion.error.map_or(Ok(()), |&cause| Err(cause))?;
+        completion.error.map_or(Ok(()), Err)?;
         // A frame flies until both its reply and its signal have come. So when the window is full,
         // a completion is always still to come.
         let index = if id.entries > 0 {
             link.sent(id);
             id.buffer.into()
         } else if completion.immediate.is_some() {
-            return Err(Error::Protocol("a write in place of a reply"));
+            return Err(&Error::Protocol("a write in place of a reply"));
         } else {
             self.counters.bytes_received += u64::from(completion.length);
             self.window.land(id.buffer.into(), completion.length as usize)?
@@ -296,14 +309,14 @@ impl<F: Fabric> Client<F> {
     }
 
     #[cold]
-    fn on_classic_completion(&mut self, id: Id, completion: Completion) -> Result {
+    fn on_classic_completion(&mut self, id: Id, completion: Completion) -> Step {
         let (State::Asked, Some(link)) = (self.state, &mut self.link) else { return Ok(()) };
-        completion.error.map_or(Ok(()), |&cause| Err(cause))?;
+        completion.error.map_or(Ok(()), Err)?;
         if id.entries > 0 {
             return Ok(());
         }
         if completion.length != 4 || completion.immediate.is_some() {
-            return Err(Error::Protocol("a sum that is not four bytes"));
+            return Err(&Error::Protocol("a sum that is not four bytes"));
         }
         let mut sum = [0; 4];
         self.classic.snapshot(8, &mut sum);

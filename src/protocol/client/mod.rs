@@ -7,12 +7,12 @@ use super::link::Link;
 use super::pace::Pace;
 use super::{Counters, queues, terms};
 use crate::fabric::{Fabric, NEVER, Name, Queues, Remote, Span};
-use crate::wire::frame::{SUM, Status};
+use crate::wire::frame::{self, SUM, Status};
 use crate::wire::handshake::Terms;
 use crate::{Error, Memory, Options, Result};
 use connection::{CLASSIC_BYTES, State, Wire};
 use core::net::{Ipv4Addr, SocketAddr};
-use window::Window;
+use window::{Draft, Window};
 
 /// What a server answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,7 @@ pub struct Client<F: Fabric> {
     timeout: u64,
     /// When the step of setting up or leaving must be over.
     deadline: u64,
+    retry_at: u64,
     /// Why the client is closed.
     cause: Error,
     closing: bool,
@@ -95,6 +96,7 @@ impl<F: Fabric> Client<F> {
             generation: 0,
             timeout: options.timeout_ns(),
             deadline: NEVER,
+            retry_at: NEVER,
             cause: Error::State("not connected; connect first"),
             closing: false,
             connect_tag: None,
@@ -106,7 +108,11 @@ impl<F: Fabric> Client<F> {
     /// Connects, within the timeout.
     pub fn connect(&mut self, peer: SocketAddr) -> Result {
         self.start(peer)?;
-        self.block(|client| (client.wire != Wire::Unknown).then_some(()))
+        while !self.is_settled() {
+            self.await_news();
+        }
+        self.leave();
+        if self.wire == Wire::Unknown { Err(self.cause) } else { Ok(()) }
     }
 
     /// Starts to connect. The outcome comes from [`Self::poll`], with `tag`.
@@ -153,25 +159,32 @@ impl<F: Fabric> Client<F> {
     }
 
     /// Adds two numbers, wrapping at 32 bits.
+    #[inline]
     pub fn add(&mut self, a: u32, b: u32) -> Result<u32> {
-        let mut result = 0;
-        self.add_many([(a, b)].into_iter(), |_, sum| result = sum)?;
-        Ok(result)
+        let draft = self.await_frame()?;
+        let draft = self.window.write_sums(draft, &mut [frame::pair(a, b)].into_iter());
+        let reply = self.exchange(draft).ok_or_else(|| self.cause)?;
+        let reply = self.window.reply(reply, 0);
+        reply
+            .status
+            .result()
+            .map(|()| reply.bytes.first_chunk().map_or(0, |&sum| u32::from_le_bytes(sum)))
     }
 
     /// Adds each of `pairs`, and gives `each` the pair's index and its sum, in any order.
     #[inline]
     pub fn add_many(
         &mut self,
-        mut pairs: impl ExactSizeIterator<Item = (u32, u32)>,
+        pairs: impl ExactSizeIterator<Item = (u32, u32)>,
         mut each: impl FnMut(usize, u32),
     ) -> Result {
-        self.check_open()?;
+        let (mut pairs, mut result) = (pairs.map(|(a, b)| frame::pair(a, b)), self.check_open());
+        let (mut sent, mut ended) = (0, 0);
         self.flush();
-        let (mut sent, mut ended, mut result) = (0, 0, Ok(()));
-        self.block(|client| {
-            while let Some((first, count, reply)) = client.window.take_own() {
-                let reply = reply.map(|reply| client.window.reply(reply, 0)).ok_or(client.cause);
+        while ended < sent || result.is_ok() && pairs.len() > 0 {
+            if let Some((first, count, reply)) = self.window.take_own() {
+                let reply =
+                    reply.map(|reply| self.window.reply(reply, 0)).ok_or_else(|| self.cause);
                 match reply
                     .and_then(|reply| reply.status.result().map(|()| reply.bytes.as_chunks().0))
                 {
@@ -179,35 +192,66 @@ impl<F: Fabric> Client<F> {
                         .zip(sums)
                         .for_each(|(at, &sum)| each(at, u32::from_le_bytes(sum))),
                     Err(error) => {
-                        client.counters.request_errors += count as u64;
+                        self.counters.request_errors += count as u64;
                         result = Err(error);
                     }
                 }
                 ended += count;
+            } else if self.state == State::Closed {
+                result = Err(self.cause);
+                break;
+            } else if result.is_ok()
+                && pairs.len() > 0
+                && let Some(draft) = self.begin(true)
+            {
+                let draft = self.window.write_sums(draft, &mut pairs);
+                self.window.set_tag(draft, sent as u64);
+                sent += draft.requests as usize;
+                self.send(draft);
+            } else {
+                self.await_news();
             }
-            while result.is_ok() && pairs.len() > 0 && client.begin(true) {
-                sent += client.window.push_sums(&mut pairs, sent as u64);
-                client.flush();
-            }
-            (ended == sent && (result.is_err() || pairs.len() == 0)).then_some(result)
-        })?
+        }
+        self.leave();
+        result
     }
 
     /// Sends a request and waits for a reply of up to `room` bytes.
     pub fn call(&mut self, method: u16, request: &[u8], room: usize) -> Result<Reply<'_>> {
         let room = self.check_request(method, request, room)?;
+        let draft = self.await_frame()?;
+        let draft = self.window.write_request(draft, method, request, room);
+        let reply = self.exchange(draft).ok_or(self.cause)?;
+        Ok(self.window.reply(reply, 0))
+    }
+
+    /// Waits for a frame that a blocking call can fill.
+    #[inline(always)]
+    fn await_frame(&mut self) -> Result<Draft> {
         self.flush();
-        let mut sent = false;
-        let reply = self.block(|client| {
-            if !sent && client.begin(true) {
-                sent = client.window.push(method, request, room, 0).is_some();
-                client.flush();
+        loop {
+            self.check_open().inspect_err(|_| self.leave())?;
+            match self.begin(true) {
+                Some(draft) => return Ok(draft),
+                None => self.await_news(),
             }
-            client.window.take_own().map(|(.., reply)| reply)
-        })?;
-        let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
-        self.counters.request_errors +=
-            u64::from(!reply.is_ok_and(|reply| reply.status == Status::OK));
+        }
+    }
+
+    /// Sends a frame of one request, and gives the buffer that its reply came in.
+    #[inline(always)]
+    fn exchange(&mut self, draft: Draft) -> Option<usize> {
+        self.send(draft);
+        let reply = loop {
+            match self.window.take_own() {
+                Some((.., reply)) => break reply,
+                None => self.await_news(),
+            }
+        };
+        if reply.is_none_or(|reply| self.window.reply(reply, 0).status != Status::OK) {
+            self.counters.request_errors += 1;
+        }
+        self.leave();
         reply
     }
 
@@ -232,9 +276,13 @@ impl<F: Fabric> Client<F> {
         tag: u64,
     ) -> Result {
         self.flush();
-        let taken = pushed || self.begin(false);
-        if !pushed && taken && self.window.push(method, request, room, tag) == Some(true) {
-            self.flush();
+        let mut taken = pushed;
+        if !pushed && let Some(draft) = self.begin(false) {
+            self.window.fill(draft);
+            taken = true;
+            if self.window.push_slowly(method, request, room, tag) == Some(true) {
+                self.flush();
+            }
         }
         self.leave();
         if taken { Ok(()) } else { self.check_open().and(Err(Error::Again)) }
@@ -245,8 +293,7 @@ impl<F: Fabric> Client<F> {
     #[inline]
     pub fn poll(&mut self, limit: usize, mut each: impl FnMut(u64, Result<Reply<'_>>)) -> usize {
         self.flush();
-        let now = self.pace.enter(&mut self.fabric);
-        self.turn(now);
+        self.turn(false);
         let mut count = 0;
         if limit > 0
             && self.is_settled()
@@ -322,42 +369,18 @@ impl<F: Fabric> Client<F> {
     }
 
     /// Starts a frame, if one can be sent.
-    #[inline]
-    fn begin(&mut self, blocking: bool) -> bool {
+    #[inline(always)]
+    fn begin(&mut self, blocking: bool) -> Option<Draft> {
         let room = match self.state {
             State::Open => self.link.as_ref().is_some_and(Link::has_room),
             state => state != State::Closed,
         };
-        room && self.window.begin(blocking)
+        if room { self.window.begin(blocking) } else { None }
     }
 
-    /// Turns until `step` has a result, or the connection is over and `step` has seen that.
-    #[inline]
-    fn block<T>(&mut self, mut step: impl FnMut(&mut Self) -> Option<T>) -> Result<T> {
-        let result = loop {
-            let closed = self.state == State::Closed;
-            match step(self) {
-                Some(result) => break Ok(result),
-                None if closed => break Err(self.cause),
-                None => self.await_news(),
-            }
-        };
-        self.leave();
-        result
-    }
-
+    /// Turns until something happens. The client is not closed, so something will.
     fn await_news(&mut self) {
-        while self.state != State::Closed {
-            let now = self.pace.glance(&mut self.fabric);
-            if self.turn(now) {
-                return self.pace.worked();
-            }
-            let alarm = self.alarm();
-            match self.state {
-                State::Open | State::Asked => self.pace.idle(&mut self.fabric, now, alarm),
-                _ => self.pace.sleep(&mut self.fabric, now, alarm),
-            }
-        }
+        while !self.turn(true) {}
     }
 
     /// Whether the last connect has an outcome.
@@ -374,16 +397,23 @@ impl<F: Fabric> Client<F> {
     #[inline]
     fn leave(&mut self) {
         if self.pace.watched {
-            let alarm =
-                if self.window.is_filling() || self.has_completions() { 0 } else { self.alarm() };
-            self.pace.leave(&mut self.fabric, alarm);
+            self.set_descriptor();
         }
+    }
+
+    #[inline(never)]
+    fn set_descriptor(&mut self) {
+        let alarm =
+            if self.window.is_filling() || self.has_completions() { 0 } else { self.alarm() };
+        self.pace.leave(&mut self.fabric, alarm);
     }
 }
 
 impl<F: Fabric> Drop for Client<F> {
     fn drop(&mut self) {
         self.hang_up();
-        let _ = self.block(|_| None::<()>);
+        while self.state != State::Closed {
+            self.await_news();
+        }
     }
 }

@@ -4,37 +4,65 @@
 //! one, so completions that nobody polls cannot lock them out.
 
 use super::Reply;
-use crate::fabric::{NEVER, Span};
-use crate::memory::{Memory, Table};
+use crate::fabric::{NEVER, Span, Step};
+use crate::memory::{Buffers, Memory, Table};
 use crate::protocol::Set;
 use crate::wire::frame::{self, HEAD, Head, Label, Request, Response, SUM, Status, record_size};
-use crate::wire::handshake::{MAX_FRAMES, Terms};
+use crate::wire::handshake::Terms;
 use crate::{Error, Result};
 use heapless::Deque;
 
 /// The most submitted requests in one frame.
 const TAGS: usize = 512;
 
+/// Above any frame's index, and any member of a [`Set`].
+const FRAMES: usize = 64;
+
 #[derive(Clone, Copy, Default)]
 struct Frame {
-    label: Label,
-    length: usize,
-    requests: usize,
-    blocking: bool,
     deadline: u64,
+    label: Label,
+    length: u32,
+    requests: u32,
+    blocking: bool,
     /// The buffer that it posted, and the one that its reply landed in, which may be another's.
-    posted: usize,
-    reply: Option<usize>,
+    posted: u8,
+    reply: Option<u8>,
 }
 
-/// The frame that takes requests.
+/// A frame that has been begun, and how much it holds. It is small enough to pass in registers.
+#[derive(Clone, Copy)]
+pub struct Draft {
+    /// The frame's index, and above that its length.
+    place: u32,
+    pub requests: u32,
+}
+
+impl Draft {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.place as usize % FRAMES
+    }
+
+    #[inline]
+    fn length(self) -> usize {
+        self.place as usize / FRAMES
+    }
+
+    #[inline]
+    fn with(self, bytes: usize, requests: usize) -> Self {
+        Self {
+            place: self.place + (bytes * FRAMES) as u32,
+            requests: self.requests + requests as u32,
+        }
+    }
+}
+
+/// The frame that takes submitted requests.
 struct Filling {
-    index: usize,
-    span: Span,
-    length: usize,
+    draft: Draft,
     /// The size of its reply at most.
     reserved: usize,
-    requests: usize,
     /// How many sums end the frame. They share one record.
     run: usize,
 }
@@ -52,20 +80,16 @@ struct Cursor {
 
 /// A frame on its way out, and the buffer to post for a reply.
 pub struct Sealed {
-    pub index: usize,
     pub label: Label,
-    pub requests: usize,
     pub span: Span,
     pub reply: (usize, Span),
 }
 
 pub struct Window {
-    /// Buffers of `stride` bytes: `count` for requests, then `count` for replies.
-    buffers: Span,
-    stride: usize,
-    count: usize,
+    requests: Buffers,
+    replies: Buffers,
     tags: Table<u64>,
-    frames: [Frame; MAX_FRAMES + 1],
+    frames: [Frame; FRAMES],
     /// The agreed size of a frame.
     size: usize,
     serial: u32,
@@ -77,30 +101,27 @@ pub struct Window {
     flying: Set,
     /// Finished frames of the blocking call, and of submitted requests.
     own: Set,
-    finished: Deque<u8, { MAX_FRAMES + 1 }>,
+    finished: Deque<u8, FRAMES>,
     cursor: Cursor,
 }
 
 impl Window {
     /// The registered bytes and the other bytes that a window takes.
     pub fn bytes(terms: Terms) -> (usize, usize) {
-        (
-            2 * (terms.frames + 1) * terms.frame_size(),
-            ((terms.frames + 1) * TAGS + 1) * size_of::<u64>(),
-        )
+        let count = terms.frames + 1;
+        (2 * count * terms.frame_size(), (count * TAGS + 1) * size_of::<u64>())
     }
 
     pub fn new(memory: &mut Memory, buffers: Span, terms: Terms) -> Result<Self> {
-        let count = terms.frames + 1;
+        let (count, size) = (terms.frames + 1, terms.frame_size());
         let mut tags = memory.table(count * TAGS)?;
         while tags.push(0).is_some() {}
         Ok(Self {
-            buffers,
-            stride: terms.frame_size(),
-            count,
+            requests: Buffers::new(buffers, 0, size, count),
+            replies: Buffers::new(buffers, count * size, size, count),
             tags,
             frames: [Frame::default(); _],
-            size: 0,
+            size,
             serial: 0,
             free_frames: Set::EMPTY,
             free_replies: Set::EMPTY,
@@ -115,112 +136,161 @@ impl Window {
 
     /// Starts a connection, with every frame free.
     pub fn reset(&mut self, terms: Terms) {
+        let all = Set::below(self.requests.count());
         (self.size, self.serial, self.credits) = (terms.frame_size(), 0, Set::below(terms.frames));
-        (self.free_frames, self.free_replies) = (Set::below(self.count), Set::below(self.count));
-        self.own = Set::EMPTY;
+        (self.free_frames, self.free_replies, self.own) = (all, all, Set::EMPTY);
     }
 
-    #[inline]
-    fn buffer(&self, index: usize) -> Span {
-        self.buffers.part(index * self.stride, self.stride)
+    pub fn frame_size(&self) -> usize {
+        self.size
     }
 
-    /// The requests of a sealed frame.
+    /// The buffer of a frame that has not been sealed.
     #[inline]
     #[allow(unsafe_code)]
-    fn requests(&self, index: usize) -> &[u8] {
+    fn draft_bytes(&mut self, draft: Draft) -> &mut [u8] {
+        // SAFETY: the link wiped the buffer, the device is done with it, and `self` is borrowed.
+        unsafe { self.requests.get(draft.index()).bytes_mut() }
+    }
+
+    /// The records of a sealed frame.
+    #[inline]
+    #[allow(unsafe_code)]
+    fn records(&self, index: usize) -> &[u8] {
         // SAFETY: the link wiped the buffer, the device only reads it, and `self` is borrowed.
-        unsafe { self.buffer(index).part(0, self.frames[index].length).bytes() }
+        unsafe { &self.requests.get(index).bytes()[HEAD..self.frames[index].length as usize] }
     }
 
     /// A reply buffer that is not posted.
     #[inline]
     #[allow(unsafe_code)]
-    fn replies(&self, reply: usize) -> &[u8] {
+    fn landed(&self, reply: usize) -> &[u8] {
         // SAFETY: the link wiped the buffer, its receive is over, and `self` is borrowed.
-        unsafe { self.buffer(self.count + reply).bytes() }
+        unsafe { self.replies.get(reply).bytes() }
     }
 
-    /// Starts a frame, if one is free here and on the server. None may be filling.
-    #[inline]
-    pub fn begin(&mut self, blocking: bool) -> bool {
+    /// Starts a frame, if one is free here and on the server. It must be sealed before the next.
+    #[inline(always)]
+    pub fn begin(&mut self, blocking: bool) -> Option<Draft> {
         let (mut free, mut credits) = (self.free_frames, self.credits);
-        let (Some(index), Some(buffer)) = (free.pop(), credits.pop()) else { return false };
+        let (index, buffer) = (free.pop()?, credits.pop()?);
         if !blocking && free == Set::EMPTY {
-            return false;
+            return None;
         }
         (self.free_frames, self.credits) = (free, credits);
-        self.frames[index] =
-            Frame { label: Label::new(self.serial, buffer), blocking, ..Frame::default() };
+        let frame = &mut self.frames[index];
+        (frame.label, frame.blocking, frame.reply) =
+            (Label::new(self.serial, buffer), blocking, None);
         self.serial = self.serial.wrapping_add(1);
-        let span = self.buffer(index).part(0, self.size);
-        self.filling =
-            Some(Filling { index, span, length: HEAD, reserved: HEAD, requests: 0, run: 0 });
-        true
+        Some(Draft { place: index as u32, requests: 0 }.with(HEAD, 0))
+    }
+
+    /// Appends a request that fits.
+    #[inline]
+    pub fn write_request(
+        &mut self,
+        draft: Draft,
+        method: u16,
+        payload: &[u8],
+        room: usize,
+    ) -> Draft {
+        let (record, length) = (&mut self.draft_bytes(draft)[draft.length()..], payload.len());
+        record[HEAD..][..length].copy_from_slice(payload);
+        frame::enclose(record, Request { method, length, room }.encode(), length);
+        draft.with(record_size(length), 1)
+    }
+
+    /// Fills a frame just begun with as many of `pairs` as fit.
+    #[inline(always)]
+    pub fn write_sums(
+        &mut self,
+        draft: Draft,
+        pairs: &mut impl ExactSizeIterator<Item = [u8; 8]>,
+    ) -> Draft {
+        let count = pairs.len().min((self.size / 8 - 2).max(1));
+        let words = &mut self.draft_bytes(draft).as_chunks_mut().0[1..2 + count];
+        words[0] = Request::sums(count).encode();
+        words[1..].iter_mut().zip(pairs).for_each(|(word, pair)| *word = pair);
+        draft.with(HEAD + 8 * count, count)
+    }
+
+    /// Sets the tag that [`Self::take_own`] gives for a frame.
+    pub fn set_tag(&mut self, draft: Draft, tag: u64) {
+        self.tags[draft.index() * TAGS] = tag;
+    }
+
+    /// Has a frame just begun take submitted requests.
+    pub fn fill(&mut self, draft: Draft) {
+        self.filling = Some(Filling { draft, reserved: HEAD, run: 0 });
+    }
+
+    #[inline]
+    pub fn take_filling(&mut self) -> Option<Draft> {
+        self.filling.take().map(|filling| filling.draft)
     }
 
     /// Adds a request to the filling frame, if there is one with room. Gives whether it is full now.
     #[inline(always)]
     pub fn push(&mut self, method: u16, payload: &[u8], room: usize, tag: u64) -> Option<bool> {
-        let filling = self.filling.as_mut()?;
-        let at = filling.length;
-        if method == SUM {
-            let growth = if filling.run == 0 { HEAD + 8 } else { 8 };
-            let bytes = filling.grow(growth, growth)?;
-            let end = at + growth;
-            bytes[end - 8..end].copy_from_slice(payload);
-            filling.run += 1;
-            let header = end - 8 * filling.run - HEAD;
-            bytes[header..header + HEAD].copy_from_slice(&Request::sums(filling.run).encode());
-        } else {
-            let bytes = filling.grow(record_size(payload.len()), record_size(room))?;
-            bytes[filling.length - 8..filling.length].fill(0);
-            bytes[at..at + HEAD]
-                .copy_from_slice(&Request { method, length: payload.len(), room }.encode());
-            bytes[at + HEAD..][..payload.len()].copy_from_slice(payload);
-            filling.run = 0;
-        }
-        self.tags[filling.index * TAGS + filling.requests] = tag;
-        filling.requests += 1;
+        let &Filling { draft, reserved, run } = self.filling.as_ref()?;
+        let (true, Ok(pair)) = (method == SUM && run > 0, payload.try_into()) else {
+            return self.push_slowly(method, payload, room, tag);
+        };
+        // A frame that is not full has room for one more word, here and in its reply.
+        let words = &mut self.draft_bytes(draft).as_chunks_mut().0[..=draft.length() / 8];
+        words[draft.length() / 8] = pair;
+        words[draft.length() / 8 - run - 1] = Request::sums(run + 1).encode();
         Some(
-            filling.requests == TAGS || filling.length.max(filling.reserved) == filling.span.size(),
+            self.pushed(
+                Filling { draft: draft.with(8, 1), reserved: reserved + 8, run: run + 1 },
+                tag,
+            ),
         )
     }
 
-    /// Fills a frame just begun with as many of `pairs` as fit, and gives their number.
-    #[inline]
-    pub fn push_sums(
+    /// As [`Self::push`], into a record of its own.
+    #[inline(never)]
+    pub fn push_slowly(
         &mut self,
-        pairs: &mut impl ExactSizeIterator<Item = (u32, u32)>,
+        method: u16,
+        payload: &[u8],
+        room: usize,
         tag: u64,
-    ) -> usize {
-        let count = pairs.len().min((self.size - 2 * HEAD) / 8);
-        let Some(filling) = &mut self.filling else { return 0 };
-        let Some(bytes) = filling.grow(HEAD + 8 * count, 0) else { return 0 };
-        let words = bytes.as_chunks_mut().0;
-        words[1] = Request::sums(count).encode();
-        for (word, (a, b)) in words[2..2 + count].iter_mut().zip(pairs) {
-            *word = frame::pair(a, b);
+    ) -> Option<bool> {
+        let &Filling { draft, reserved, .. } = self.filling.as_ref()?;
+        let reserved = reserved + record_size(room);
+        if reserved.max(draft.length() + record_size(payload.len())) > self.size {
+            return None;
         }
-        self.tags[filling.index * TAGS] = tag;
-        filling.requests = count;
-        count
+        let draft = self.write_request(draft, method, payload, room);
+        Some(self.pushed(Filling { draft, reserved, run: (method == SUM).into() }, tag))
     }
 
-    /// Closes the filling frame, which then counts as flying.
-    #[inline]
-    pub fn seal(&mut self) -> Option<Sealed> {
-        let mut filling = self.filling.take()?;
-        let Filling { index, length, requests, span, .. } = filling;
+    #[inline(always)]
+    fn pushed(&mut self, filling: Filling, tag: u64) -> bool {
+        let (requests, used) =
+            (filling.draft.requests as usize, filling.reserved.max(filling.draft.length()));
+        self.tags[filling.draft.index() * TAGS + requests - 1] = tag;
+        self.filling = Some(filling);
+        requests == TAGS || used == self.size
+    }
+
+    /// Closes a frame, which then counts as flying.
+    #[inline(always)]
+    pub fn seal(&mut self, draft: Draft) -> Sealed {
+        let (index, length) = (draft.index(), draft.length());
+        // There are as many reply buffers as frames, and a frame holds one at most.
+        let reply = self.free_replies.pop().unwrap_or_default();
         let frame = &mut self.frames[index];
-        (frame.length, frame.requests) = (length, requests);
+        (frame.length, frame.requests, frame.posted) = (length as u32, draft.requests, reply as u8);
         let label = frame.label;
-        filling.grow(0, 0)?[..HEAD].copy_from_slice(&Head { label, length }.encode());
+        self.draft_bytes(draft)[..HEAD].copy_from_slice(&Head { label, length }.encode());
         self.flying.insert(index);
-        let reply = self.free_replies.pop()?;
-        self.frames[index].posted = reply;
-        let reply = (reply, self.buffer(self.count + reply).part(0, self.size));
-        Some(Sealed { index, label, requests, span: span.part(0, length), reply })
+        Sealed {
+            label,
+            span: self.requests.get(index).first(length),
+            reply: (reply, self.replies.get(reply)),
+        }
     }
 
     pub fn set_deadline(&mut self, index: usize, deadline: u64) {
@@ -235,25 +305,26 @@ impl Window {
 
     /// Takes `length` bytes that landed in buffer `reply`, and gives the frame that they answer.
     #[inline]
-    pub fn land(&mut self, reply: usize, length: usize) -> Result<usize> {
-        let replies = self.replies(reply).get(..length).unwrap_or_default();
-        let head = Head::read(replies).filter(|head| head.length == length);
-        let label = head.ok_or(Error::Protocol("a reply of the wrong length"))?.label;
+    pub fn land(&mut self, reply: usize, length: usize) -> Step<usize> {
+        const LENGTH: &Error = &Error::Protocol("a reply of the wrong length");
+        let bytes = self.landed(reply);
+        let replies = bytes.get(HEAD..length).ok_or(LENGTH)?;
+        let label = Head::read(bytes).filter(|head| head.length == length).ok_or(LENGTH)?.label;
         let waits = |&index: &usize| {
             self.frames[index].label == label && self.frames[index].reply.is_none()
         };
         let index =
-            self.flying.iter().find(waits).ok_or(Error::Protocol("a reply to no request"))?;
-        if !frame::answers(self.requests(index), replies) {
-            return Err(Error::Protocol("a reply that does not match its requests"));
+            self.flying.iter().find(waits).ok_or(&Error::Protocol("a reply to no request"))?;
+        if !frame::answers(self.records(index), replies) {
+            return Err(&Error::Protocol("a reply that does not match its requests"));
         }
-        self.frames[index].reply = Some(reply);
+        self.frames[index].reply = Some(reply as u8);
         Ok(index)
     }
 
     /// The operands of the flying frame of a classic connection, which holds one sum.
     pub fn lone_sum(&self) -> Option<(u32, u32)> {
-        Some(frame::operands(*self.requests(self.flying.iter().next()?).last_chunk()?))
+        Some(frame::operands(*self.records(self.flying.iter().next()?).last_chunk()?))
     }
 
     /// Answers that frame as a server of the framed wire would have.
@@ -262,7 +333,7 @@ impl Window {
         let Some(index) = self.flying.iter().next() else { return };
         let reply = self.frames[index].posted;
         // SAFETY: the link wiped the buffer, a classic link never posts it, and `self` is borrowed.
-        let words = unsafe { self.buffer(self.count + reply).bytes() }.as_chunks_mut().0;
+        let words = unsafe { self.replies.get(reply.into()).bytes_mut() }.as_chunks_mut().0;
         words[1..3].copy_from_slice(&[
             Response { status: Status::OK, length: 4 }.encode(),
             frame::pair(sum, 0),
@@ -293,9 +364,10 @@ impl Window {
 
     /// Ends every flight, oldest first, as the connection is over. Replies that came still count.
     pub fn abandon(&mut self) {
-        let age = |frame: &Frame| Label::new(self.serial, 255).0.wrapping_sub(frame.label.0);
-        let ages = self.frames.each_ref().map(age);
-        while let Some(index) = self.flying.iter().max_by_key(|&index| ages[index]) {
+        let newest = Label::new(self.serial, 255).0;
+        while let Some(index) =
+            self.flying.iter().max_by_key(|&index| newest.wrapping_sub(self.frames[index].label.0))
+        {
             self.ground(index);
         }
     }
@@ -304,24 +376,29 @@ impl Window {
     fn release(&mut self, index: usize) {
         self.free_frames.insert(index);
         if let Some(reply) = self.frames[index].reply {
-            self.free_replies.insert(reply);
+            self.free_replies.insert(reply.into());
         }
     }
 
     /// Frees a finished frame of the blocking call. Gives its tag, its number of requests, and the
     /// buffer of its reply, which keeps its bytes until the next frame is sealed.
-    #[inline]
+    #[inline(always)]
     pub fn take_own(&mut self) -> Option<(u64, usize, Option<usize>)> {
         let index = self.own.pop()?;
         self.release(index);
-        Some((self.tags[index * TAGS], self.frames[index].requests, self.frames[index].reply))
+        let Frame { requests, reply, .. } = self.frames[index];
+        Some((
+            self.tags.get(index * TAGS).map_or(0, |&tag| tag),
+            requests as usize,
+            reply.map(usize::from),
+        ))
     }
 
     /// The record that starts `offset` bytes after the head of a reply that [`Self::land`] took.
-    #[inline]
+    #[inline(always)]
     pub fn reply(&self, reply: usize, offset: usize) -> Reply<'_> {
-        let record = Response::read(self.replies(reply), HEAD + offset);
-        record.map_or(Reply::EMPTY, |(response, bytes)| Reply { status: response.status, bytes })
+        let record = self.landed(reply).get(HEAD + offset..).and_then(Response::read);
+        record.map_or(Reply::EMPTY, |(response, bytes, _)| Reply { status: response.status, bytes })
     }
 
     /// Whether a frame is filling.
@@ -348,13 +425,14 @@ impl Window {
             && let Some(&index) = self.finished.front()
         {
             let (index, Cursor { tag, asked, answered, part }) = (usize::from(index), &self.cursor);
-            let (requests, reply) = (self.frames[index].requests, self.frames[index].reply);
-            let Some((request, _)) = Request::read(self.requests(index), HEAD + asked) else {
+            let (requests, reply) =
+                (self.frames[index].requests as usize, self.frames[index].reply);
+            let Some((request, ..)) = Request::read(&self.records(index)[*asked..]) else {
                 break;
             };
             let parts = if request.method == SUM { request.length / 8 } else { 1 };
             let tags = &self.tags[index * TAGS + tag..][..(parts - part).min(limit - count)];
-            let record = reply.map(|reply| self.reply(reply, *answered)).ok_or(cause);
+            let record = reply.map(|reply| self.reply(reply.into(), *answered)).ok_or(cause);
             match record {
                 Ok(Reply { status: Status::OK, bytes }) if request.method == SUM => {
                     let sums = bytes[4 * part..].chunks_exact(4);
@@ -383,21 +461,5 @@ impl Window {
             };
         }
         (count, failed)
-    }
-}
-
-impl Filling {
-    /// Makes room for `request` bytes here and `reply` bytes in the reply, and gives the frame.
-    #[inline(always)]
-    #[allow(unsafe_code)]
-    fn grow<'a>(&mut self, request: usize, reply: usize) -> Option<&'a mut [u8]> {
-        let (length, reserved) = (self.length + request, self.reserved + reply);
-        if length.max(reserved) > self.span.size() {
-            return None;
-        }
-        (self.length, self.reserved) = (length, reserved);
-        // SAFETY: the link wiped the buffer, the device is done with it, and each caller drops the
-        // bytes before it returns.
-        Some(unsafe { self.span.bytes() })
     }
 }

@@ -1,6 +1,6 @@
 //! How connections begin and end: accepting, refusing, sweeping for dead peers, and releasing.
 
-use super::session::Session;
+use super::session::{self, Session};
 use super::{Change, Connection, Control, Handler, Peer, Server, slot_bytes};
 use crate::fabric::{Event, Fabric, LISTENER, NEVER, Remote};
 use crate::protocol::link::Link;
@@ -89,14 +89,18 @@ impl<F: Fabric> Server<F> {
     ) -> core::result::Result<Connection, (F::Link, Error)> {
         let (exposed, local) = slot_bytes(self.most, self.fabric.page_size());
         let start = connection.slot as usize * (exposed + local);
-        let spans = (self.pages.part(start, exposed), self.pages.part(start + exposed, local));
         let terms = offer.map_or(CLASSIC, |offer| offer.meet(self.most));
+        let used = session::bytes(terms);
+        let local = self.pages.part(start + exposed, used.1);
+        let exposed = self.pages.part(start, if offer.is_some() { used.0 } else { 8 });
         let link = Link::new(link, connection.slot as u16, connection.generation, &self.queues);
-        let mut session = Session::new(link, connection, address, offer.is_none(), terms, spans);
-        let accepted = session.open(&mut self.fabric).and_then(|()| {
+        let mut session =
+            Session::new(link, connection, address, offer.is_none(), terms, (exposed, local));
+        let accepted = session.link.open(&mut self.fabric, local, Some(exposed)).and_then(|()| {
+            (0..terms.frames).try_for_each(|_| session.receive(&mut self.fabric))?;
             let grant = session.link.grant;
             let buffer = classic::accept(Remote {
-                address: session.requests.start().addr() as u64,
+                address: exposed.start().expose_provenance() as u64,
                 key: grant.key,
             });
             let answer =
@@ -115,8 +119,10 @@ impl<F: Fabric> Server<F> {
     #[cold]
     pub(super) fn release(&mut self, slot: usize, cause: Error, handler: &mut impl Handler<F>) {
         let Some(session) = self.slots.vacate(slot) else { return };
-        let (cause, device) =
-            (session.doom.unwrap_or(cause), self.fabric.device(&session.link.handle));
+        let (cause, device) = (
+            session.doom.err().map_or(cause, Error::from),
+            self.fabric.device(&session.link.handle),
+        );
         self.fabric.close(session.link.handle);
         self.counters.connection_errors +=
             u64::from(cause != Error::Closed && cause != Error::Disconnected);
@@ -137,7 +143,7 @@ impl<F: Fabric> Server<F> {
             let Some(session) = self.slots.get(slot) else { continue };
             session.silence = session.silence.saturating_add(1);
             if session.silence > if session.classic { SWEEPS } else { 2 * SWEEPS } {
-                session.doom.get_or_insert(Error::Timeout);
+                session.doom = session.doom.and(Err(&Error::Timeout));
             }
             session.wants_probe |= session.silence == SWEEPS + 1;
             if session.is_ready() {

@@ -11,7 +11,7 @@ pub use handler::{Answer, Call, Change, Connection, Control, Handler, Peer, Tick
 use super::link::Id;
 use super::pace::Pace;
 use super::{Counters, queues, terms};
-use crate::fabric::{Fabric, NEVER, Queues, Span};
+use crate::fabric::{Fabric, NEVER, Queues, Span, Step};
 use crate::wire::frame::Status;
 use crate::wire::handshake::Terms;
 use crate::{Error, Memory, Options, Result};
@@ -108,12 +108,7 @@ impl<F: Fabric> Server<F> {
         self.address.ok_or(Error::State("not listening; listen first"))?;
         let mut result = Ok(());
         while result.is_ok() && !core::mem::take(&mut self.stopping) {
-            let now = self.pace.glance(&mut self.fabric);
-            match self.turn(now, handler) {
-                Ok(true) => self.pace.worked(),
-                Ok(false) => self.pace.idle(&mut self.fabric, now, self.next_sweep),
-                Err(cause) => result = Err(cause),
-            }
+            result = self.turn(true, handler);
         }
         self.leave();
         result
@@ -121,10 +116,9 @@ impl<F: Fabric> Server<F> {
 
     /// Does a bounded amount of what is due, without blocking. Fails as [`Self::serve`] does.
     pub fn poll(&mut self, handler: &mut impl Handler<F>) -> Result {
-        let now = self.pace.enter(&mut self.fabric);
-        let result = self.turn(now, handler);
+        let result = self.turn(false, handler);
         self.leave();
-        result.map(drop)
+        result
     }
 
     /// The descriptor that is readable when [`Self::poll`] has work.
@@ -154,7 +148,7 @@ impl<F: Fabric> Server<F> {
     /// Drops a client at the next turn. From now on it gets no reply.
     pub fn disconnect(&mut self, connection: Connection) -> Result {
         live(&mut self.slots, connection)?;
-        self.doom(connection.slot as usize, Error::Closed);
+        self.doom(connection.slot as usize, &Error::Closed);
         Ok(())
     }
 
@@ -168,79 +162,82 @@ impl<F: Fabric> Server<F> {
         self.counters
     }
 
-    fn doom(&mut self, slot: usize, cause: Error) {
+    fn doom(&mut self, slot: usize, cause: &'static Error) {
         if let Some(session) = self.slots.get(slot) {
-            session.doom = Some(cause);
+            session.doom = Err(cause);
             self.slots.wake(slot);
             self.leave();
         }
     }
 
-    /// True if anything happened.
-    #[inline]
-    fn turn(&mut self, now: u64, handler: &mut impl Handler<F>) -> Result<bool> {
-        let mut events = 0;
+    /// Does what is due. If nothing was, a blocking turn spins or sleeps.
+    #[inline(never)]
+    fn turn(&mut self, blocking: bool, handler: &mut impl Handler<F>) -> Result {
+        let now = self.pace.enter(&mut self.fabric, blocking);
+        let mut busy = false;
         self.more_events = true;
-        while events < EVENTS_A_TURN
-            && let Some((slot, event)) = self.fabric.event()
-        {
+        for _ in 0..EVENTS_A_TURN {
             // Before a slot is used again, the completions of its last client must leave the queue.
-            // Draining may free `slot`, but nothing fills it before the event is handled.
-            self.drain(handler);
+            // Draining may free the event's slot, but nothing fills it before the event is handled.
+            let event = self.fabric.event();
+            busy |= self.drain(handler);
+            let Some((slot, event)) = event else {
+                self.more_events = false;
+                break;
+            };
             self.on_event(slot, event, handler)?;
-            events += 1;
+            busy = true;
         }
-        self.more_events = events == EVENTS_A_TURN;
-        let mut busy = self.drain(handler) || events > 0;
         if now >= self.next_sweep {
             self.sweep(now);
         }
         for _ in 0..FRAMES_A_TURN {
             let Some(slot) = self.slots.next_ready() else { break };
-            self.visit(slot, handler);
+            let again = self.visit(slot, handler);
+            self.follow_up(slot, again, handler);
             busy = true;
         }
-        Ok(busy)
+        match (blocking, busy) {
+            (true, true) => self.pace.worked(),
+            (true, false) => self.pace.idle(&mut self.fabric, now, self.next_sweep),
+            (false, _) => {}
+        }
+        Ok(())
     }
 
     /// Empties the completion queues. This ends, as it posts nothing.
-    #[inline]
+    #[inline(always)]
     fn drain(&mut self, handler: &mut impl Handler<F>) -> bool {
         let mut any = false;
         while let Some(completion) = self.fabric.completion() {
             let id = Id::unpack(completion.id);
-            any = true;
-            let Some(session) =
-                self.slots.get(id.slot.into()).filter(|session| session.link.owns(id))
-            else {
-                continue;
-            };
-            match session.on_completion(id, completion) {
-                Ok(()) if session.is_ready() => self.slots.wake(id.slot.into()),
-                Ok(()) => {}
-                Err(cause) => self.release(id.slot.into(), cause, handler),
+            if let Some(session) = self.slots.get(id.slot.into())
+                && session.link.owns(id)
+            {
+                let ready = session.on_completion(id, completion);
+                self.follow_up(id.slot.into(), ready, handler);
             }
+            any = true;
         }
         any
     }
 
-    /// Gives a connection its turn.
-    #[inline]
-    fn visit(&mut self, slot: usize, handler: &mut impl Handler<F>) {
-        let Some(session) = self.slots.get(slot) else { return };
-        match session.doom.map_or(Ok(()), Err).and_then(|()| self.serve_frame(slot, handler)) {
-            Ok(()) if self.slots.get(slot).is_some_and(|session| session.is_ready()) => {
-                self.slots.wake(slot)
-            }
-            Ok(()) => {}
-            Err(cause) => self.release(slot, cause, handler),
+    #[inline(always)]
+    fn follow_up(&mut self, slot: usize, ready: Step<bool>, handler: &mut impl Handler<F>) {
+        match ready {
+            Ok(true) => self.slots.wake(slot),
+            Ok(false) => {}
+            Err(&cause) => self.release(slot, cause, handler),
         }
     }
 
     #[inline]
     fn leave(&mut self) {
-        let alarm = if self.slots.any_ready() || self.more_events { 0 } else { self.next_sweep };
-        self.pace.leave(&mut self.fabric, alarm);
+        if self.pace.watched {
+            let alarm =
+                if self.slots.any_ready() || self.more_events { 0 } else { self.next_sweep };
+            self.pace.leave(&mut self.fabric, alarm);
+        }
     }
 }
 
@@ -251,7 +248,7 @@ fn live<F: Fabric>(
 ) -> Result<&mut Session<F>> {
     let session = slots.get(connection.slot as usize);
     session
-        .filter(|session| session.connection == connection && session.doom.is_none())
+        .filter(|session| session.connection == connection && session.doom.is_ok())
         .ok_or(Error::Gone)
 }
 
