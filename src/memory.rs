@@ -29,11 +29,7 @@ impl Memory {
     /// Cuts off `size` bytes, after fewer than `align` bytes of padding.
     pub(crate) fn take(&mut self, size: usize, align: usize) -> Result<Span> {
         let padding = self.0.start.addr().wrapping_neg() % align;
-        let left = (self.0.size.checked_sub(padding)).and_then(|left| left.checked_sub(size));
-        let left = left.ok_or(TOO_LITTLE)?;
-        let span = self.0.part(padding, size);
-        self.0 = self.0.part(padding + size, left);
-        Ok(span)
+        self.0.take(padding).and_then(|_| self.0.take(size)).ok_or(TOO_LITTLE)
     }
 
     /// Cuts off an empty table with room for `capacity` items.
@@ -74,6 +70,14 @@ impl Span {
     #[inline]
     pub(crate) fn first(self, size: usize) -> Self {
         Self { size: self.size.min(size), ..self }
+    }
+
+    /// Cuts off the first `size` bytes, if there are as many.
+    #[inline]
+    pub(crate) fn take(&mut self, size: usize) -> Option<Self> {
+        let first = Self { size, ..*self };
+        *self = Self { start: self.start.wrapping_add(size), size: self.size.checked_sub(size)? };
+        Some(first)
     }
 
     /// Borrows the bytes.

@@ -5,7 +5,6 @@ use super::types::{code, sumrdma_counters, sumrdma_options, write_counters};
 use crate::wire::classic::PORT;
 use crate::{Client, Error, Memory, Options, Result, Verbs, lookup};
 use core::ffi::{c_char, c_int, c_void};
-use core::net::SocketAddr;
 
 /// One connection to a server. It lives in the memory given to sumrdma_client_init.
 pub struct sumrdma_client;
@@ -59,17 +58,21 @@ unsafe fn with(
 ) -> c_int {
     // SAFETY: by the contract.
     match unsafe { borrow(client) } {
-        Ok(Object { inner, report, .. }) => match body(inner, report) {
-            Ok(()) => 0,
-            failed => report.note(failed),
-        },
+        Ok(Object { inner, report, .. }) => {
+            let result = body(inner, report);
+            report.note(result)
+        }
         Err(error) => code(Err(error)),
     }
 }
 
-/// Resolves an address and connects to it. Later errors name it, unless the client already has one.
-fn dial(address: &str, report: &mut Report, connect: impl FnOnce(SocketAddr) -> Result) -> Result {
-    let result = lookup(address, PORT).and_then(connect);
+/// Connects, or with a tag starts to. Later errors name the address, unless the client has one.
+#[inline(never)]
+fn dial(core: &mut Core, report: &mut Report, address: &str, tag: Option<u64>) -> Result {
+    let result = lookup(address, PORT).and_then(|peer| match tag {
+        Some(tag) => core.submit_connect(peer, tag),
+        None => core.connect(peer),
+    });
     if !matches!(result, Err(Error::State(_))) {
         report.address = Line::new(address);
     }
@@ -134,7 +137,7 @@ pub unsafe extern "C" fn sumrdma_connect(
     address: *const c_char,
 ) -> c_int {
     // SAFETY: the handle is null or an object, and the address is null or a string.
-    unsafe { with(client, |core, report| dial(text(address)?, report, |peer| core.connect(peer))) }
+    unsafe { with(client, |core, report| dial(core, report, text(address)?, None)) }
 }
 
 /// Has the server add two numbers, wrapping at 32 bits.
@@ -218,11 +221,7 @@ pub unsafe extern "C" fn sumrdma_submit_connect(
     tag: u64,
 ) -> c_int {
     // SAFETY: the handle is null or an object, and the address is null or a string.
-    unsafe {
-        with(client, |core, report| {
-            dial(text(address)?, report, |peer| core.submit_connect(peer, tag))
-        })
-    }
+    unsafe { with(client, |core, report| dial(core, report, text(address)?, Some(tag))) }
 }
 
 /// Queues a copy of a request without blocking. Requests share frames, and a frame leaves when it is

@@ -19,13 +19,13 @@ pub trait Kind: Sized {
 }
 
 /// Text for C: one line, cut short if need be.
-pub struct Line<const N: usize>(heapless::String<N>);
+pub struct Line<const N: usize>(heapless::Vec<u8, N>);
 
 impl<const N: usize> Line<N> {
     pub fn new(text: impl Display) -> Self {
-        let mut line = Self(heapless::String::new());
-        // Neither can fail: `write_str` drops what does not fit, and keeps room for the NUL.
-        let _ = (write!(line, "{text}"), line.0.push('\0'));
+        let mut line = Self(heapless::Vec::new());
+        // Neither can fail: the writer drops what does not fit, and keeps room for the NUL.
+        let _ = (write!(Writer(line.0.as_mut_view()), "{text}"), line.0.push(0));
         line
     }
 
@@ -34,18 +34,17 @@ impl<const N: usize> Line<N> {
     }
 
     pub fn as_str(&self) -> &str {
-        self.0.trim_end_matches('\0')
+        self.0.split_last().and_then(|(_, text)| str::from_utf8(text).ok()).unwrap_or_default()
     }
 }
 
-impl<const N: usize> Write for Line<N> {
+/// Keeps printable ASCII, so that text from a caller cannot add a line or steer a terminal.
+struct Writer<'a>(&'a mut heapless::VecView<u8>);
+
+impl Write for Writer<'_> {
     fn write_str(&mut self, text: &str) -> core::fmt::Result {
-        for character in
-            text.chars().map(|character| if character.is_control() { '?' } else { character })
-        {
-            if self.0.len() + character.len_utf8() < N {
-                let _ = self.0.push(character);
-            }
+        for byte in text.bytes().take(self.0.capacity() - self.0.len() - 1) {
+            let _ = self.0.push(if (b' '..=b'~').contains(&byte) { byte } else { b'?' });
         }
         Ok(())
     }
@@ -73,12 +72,15 @@ pub struct Report {
 }
 
 impl Report {
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, result: Result) -> c_int {
-        if let Err(error) = result {
-            self.error = Some(error);
-        }
-        code(result)
+        result.map_or_else(|error| self.note_failure(error), |()| 0)
+    }
+
+    #[cold]
+    fn note_failure(&mut self, error: Error) -> c_int {
+        self.error = Some(error);
+        code(Err(error))
     }
 
     pub fn line(&mut self, device: &str) -> *const c_char {

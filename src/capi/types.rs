@@ -82,7 +82,7 @@ pub enum sumrdma_result {
 
 use sumrdma_result::*;
 
-#[inline]
+#[inline(never)]
 pub(super) fn code(result: Result) -> c_int {
     let Err(error) = result else { return 0 };
     (match error {

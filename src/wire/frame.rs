@@ -30,7 +30,7 @@ fn split(records: &[u8]) -> Option<(u64, &[u8], &[u8])> {
 pub fn enclose(record: &mut [u8], header: [u8; HEAD], length: usize) {
     let words = record.as_chunks_mut().0;
     words[0] = header;
-    if length % 8 != 0 {
+    if !length.is_multiple_of(8) {
         let last = &mut words[1 + length / 8];
         *last = (u64::from_le_bytes(*last) & !(u64::MAX << (length % 8 * 8))).to_le_bytes();
     }
@@ -149,6 +149,9 @@ pub struct Response {
 }
 
 impl Response {
+    /// The header of one sum.
+    pub const SUM: Self = Self { status: Status::OK, length: 4 };
+
     /// The first of `records`, its payload, and the rest; none unless it is all there.
     #[inline]
     pub fn read(records: &[u8]) -> Option<(Self, &[u8], &[u8])> {
@@ -180,6 +183,12 @@ pub fn pair(a: u32, b: u32) -> [u8; 8] {
 /// sum there, and nothing left over.
 #[inline]
 pub fn answers(mut requests: &[u8], mut replies: &[u8]) -> bool {
+    let is_lone = |records: &[u8], header| {
+        records.len() == 2 * HEAD && records.first_chunk() == Some(&header)
+    };
+    if is_lone(requests, Request::sums(1).encode()) && is_lone(replies, Response::SUM.encode()) {
+        return true;
+    }
     while !requests.is_empty() {
         let Some((request, _, later)) = Request::read(requests) else { return false };
         let Some((response, _, rest)) = Response::read(replies) else { return false };

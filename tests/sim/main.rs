@@ -12,7 +12,7 @@ use std::io::Write;
 
 thread_local!(static SEED: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
 
-fn for_seeds(count: u64, test: impl FnMut(u64)) {
+fn for_seeds(count: u64, mut test: impl FnMut(u64)) {
     // No unwinding: a client that is dropped would wait on a world that has stopped.
     std::panic::set_hook(Box::new(|failure| {
         let (thread, mut stderr) = (std::thread::current(), std::io::stderr());
@@ -25,7 +25,10 @@ fn for_seeds(count: u64, test: impl FnMut(u64)) {
         std::process::exit(1);
     }));
     let only = std::env::var("SEED").ok().map(|seed| seed.parse().unwrap());
-    only.map_or(0..count, |seed| seed..seed + 1).inspect(|&seed| SEED.set(seed)).for_each(test);
+    for seed in only.map_or(0..count, |seed| seed..seed + 1) {
+        SEED.set(seed);
+        test(seed);
+    }
 }
 
 fn answers_in(weather: Weather, count: u64) {

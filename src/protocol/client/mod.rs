@@ -163,12 +163,17 @@ impl<F: Fabric> Client<F> {
     pub fn add(&mut self, a: u32, b: u32) -> Result<u32> {
         let draft = self.await_frame()?;
         let draft = self.window.write_sums(draft, &mut [frame::pair(a, b)].into_iter());
-        let reply = self.exchange(draft).ok_or_else(|| self.cause)?;
-        let reply = self.window.reply(reply, 0);
-        reply
-            .status
-            .result()
-            .map(|()| reply.bytes.first_chunk().map_or(0, |&sum| u32::from_le_bytes(sum)))
+        let reply = self.exchange(draft);
+        match reply.and_then(|reply| self.window.sum(reply)) {
+            Some(sum) => Ok(sum),
+            None => {
+                let reply = self.conclude(reply)?;
+                reply
+                    .status
+                    .result()
+                    .map(|()| reply.bytes.first_chunk().map_or(0, |&sum| u32::from_le_bytes(sum)))
+            }
+        }
     }
 
     /// Adds each of `pairs`, and gives `each` the pair's index and its sum, in any order.
@@ -183,8 +188,7 @@ impl<F: Fabric> Client<F> {
         self.flush();
         while ended < sent || result.is_ok() && pairs.len() > 0 {
             if let Some((first, count, reply)) = self.window.take_own() {
-                let reply =
-                    reply.map(|reply| self.window.reply(reply, 0)).ok_or_else(|| self.cause);
+                let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
                 match reply
                     .and_then(|reply| reply.status.result().map(|()| reply.bytes.as_chunks().0))
                 {
@@ -221,8 +225,17 @@ impl<F: Fabric> Client<F> {
         let room = self.check_request(method, request, room)?;
         let draft = self.await_frame()?;
         let draft = self.window.write_request(draft, method, request, room);
-        let reply = self.exchange(draft).ok_or(self.cause)?;
-        Ok(self.window.reply(reply, 0))
+        let reply = self.exchange(draft);
+        self.conclude(reply)
+    }
+
+    /// The outcome of [`Self::exchange`].
+    #[inline(never)]
+    fn conclude(&mut self, reply: Option<usize>) -> Result<Reply<'_>> {
+        let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
+        self.counters.request_errors +=
+            u64::from(!reply.is_ok_and(|reply| reply.status == Status::OK));
+        reply
     }
 
     /// Waits for a frame that a blocking call can fill.
@@ -248,9 +261,6 @@ impl<F: Fabric> Client<F> {
                 None => self.await_news(),
             }
         };
-        if reply.is_none_or(|reply| self.window.reply(reply, 0).status != Status::OK) {
-            self.counters.request_errors += 1;
-        }
         self.leave();
         reply
     }
@@ -259,33 +269,42 @@ impl<F: Fabric> Client<F> {
     /// next poll or blocking call. [`Error::Again`] means that a completion must be polled first.
     #[inline]
     pub fn submit(&mut self, method: u16, request: &[u8], room: usize, tag: u64) -> Result {
-        let room = self.check_request(method, request, room)?;
-        match self.window.push(method, request, room, tag) {
-            Some(false) => Ok(()),
-            pushed => self.submit_across_frames(pushed.is_some(), method, request, room, tag),
+        if method == SUM
+            && room >= 4
+            && let Ok(pair) = request.try_into()
+            && let Some(full) = self.window.extend_run(pair, tag)
+        {
+            if full {
+                self.flush_and_leave();
+            }
+            return Ok(());
         }
+        self.submit_record(method, request, room, tag)
     }
 
     #[inline(never)]
-    fn submit_across_frames(
-        &mut self,
-        pushed: bool,
-        method: u16,
-        request: &[u8],
-        room: usize,
-        tag: u64,
-    ) -> Result {
-        self.flush();
-        let mut taken = pushed;
-        if !pushed && let Some(draft) = self.begin(false) {
-            self.window.fill(draft);
-            taken = true;
-            if self.window.push_slowly(method, request, room, tag) == Some(true) {
-                self.flush();
+    fn submit_record(&mut self, method: u16, request: &[u8], room: usize, tag: u64) -> Result {
+        let room = self.check_request(method, request, room)?;
+        let mut full = self.window.push(method, request, room, tag);
+        if full.is_none() {
+            self.flush();
+            if let Some(draft) = self.begin(false) {
+                self.window.fill(draft);
+                full = self.window.push(method, request, room, tag);
             }
         }
+        if full == Some(true) {
+            self.flush_and_leave()
+        } else {
+            self.leave()
+        }
+        if full.is_some() { Ok(()) } else { self.check_open().and(Err(Error::Again)) }
+    }
+
+    #[inline(never)]
+    fn flush_and_leave(&mut self) {
+        self.flush();
         self.leave();
-        if taken { Ok(()) } else { self.check_open().and(Err(Error::Again)) }
     }
 
     /// Does what is due, without blocking, and gives `each` up to `limit` completions with their
@@ -352,7 +371,6 @@ impl<F: Fabric> Client<F> {
     }
 
     /// Checks a request, and gives the room to reserve for its reply.
-    #[inline(always)]
     fn check_request(&self, method: u16, request: &[u8], room: usize) -> Result<usize> {
         self.check_open()?;
         match method {

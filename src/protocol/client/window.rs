@@ -59,12 +59,11 @@ impl Draft {
 }
 
 /// The frame that takes submitted requests.
+#[derive(Clone, Copy)]
 struct Filling {
     draft: Draft,
     /// The size of its reply at most.
     reserved: usize,
-    /// How many sums end the frame. They share one record.
-    run: usize,
 }
 
 /// How far the oldest finished frame has been handed back.
@@ -98,6 +97,9 @@ pub struct Window {
     /// The server's free buffers.
     credits: Set,
     filling: Option<Filling>,
+    /// Sums in a row share one record. This is the room for more, and the next one's place in `tags`.
+    run: Span,
+    next_tag: usize,
     flying: Set,
     /// Finished frames of the blocking call, and of submitted requests.
     own: Set,
@@ -127,6 +129,8 @@ impl Window {
             free_replies: Set::EMPTY,
             credits: Set::EMPTY,
             filling: None,
+            run: buffers.first(0),
+            next_tag: 0,
             flying: Set::EMPTY,
             own: Set::EMPTY,
             finished: Deque::new(),
@@ -221,58 +225,61 @@ impl Window {
 
     /// Has a frame just begun take submitted requests.
     pub fn fill(&mut self, draft: Draft) {
-        self.filling = Some(Filling { draft, reserved: HEAD, run: 0 });
+        (self.filling, self.next_tag) =
+            (Some(Filling { draft, reserved: HEAD }), draft.index() * TAGS);
+    }
+
+    /// Adds a request to the filling frame, if there is one with room. Gives whether it is full now.
+    #[inline(never)]
+    pub fn push(&mut self, method: u16, payload: &[u8], room: usize, tag: u64) -> Option<bool> {
+        let Filling { draft, reserved } = self.end_run()?;
+        let reserved = reserved + record_size(room);
+        let spare =
+            self.size.checked_sub(reserved.max(draft.length() + record_size(payload.len())))?;
+        let draft = self.write_request(draft, method, payload, room);
+        let spare = spare.min(8 * (TAGS - draft.requests as usize));
+        self.run = self
+            .requests
+            .get(draft.index())
+            .part(draft.length(), if method == SUM { spare } else { 0 });
+        self.filling = Some(Filling { draft, reserved });
+        self.tags[self.next_tag] = tag;
+        self.next_tag += 1;
+        Some(spare == 0)
+    }
+
+    /// As [`Self::push`], for a sum that follows another.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub fn extend_run(&mut self, pair: [u8; 8], tag: u64) -> Option<bool> {
+        let slot = self.tags.get_mut(self.next_tag)?;
+        // SAFETY: as in `draft_bytes`; the run lies in the filling frame.
+        unsafe { self.run.take(8)?.bytes_mut() }.copy_from_slice(&pair);
+        (*slot, self.next_tag) = (tag, self.next_tag + 1);
+        Some(self.run.size() == 0)
+    }
+
+    /// Enters the sums of [`Self::extend_run`] in their record's header, and in the filling frame.
+    #[inline(never)]
+    fn end_run(&mut self) -> Option<Filling> {
+        let Filling { draft, reserved } = self.filling?;
+        let more = self.next_tag - draft.index() * TAGS - draft.requests as usize;
+        if more > 0 {
+            self.draft_bytes(draft).as_chunks_mut().0[draft.length() / 8 - 2] =
+                Request::sums(1 + more).encode();
+        }
+        self.run = self.run.first(0);
+        self.filling =
+            Some(Filling { draft: draft.with(8 * more, more), reserved: reserved + 8 * more });
+        self.filling
     }
 
     #[inline]
     pub fn take_filling(&mut self) -> Option<Draft> {
-        self.filling.take().map(|filling| filling.draft)
-    }
-
-    /// Adds a request to the filling frame, if there is one with room. Gives whether it is full now.
-    #[inline(always)]
-    pub fn push(&mut self, method: u16, payload: &[u8], room: usize, tag: u64) -> Option<bool> {
-        let &Filling { draft, reserved, run } = self.filling.as_ref()?;
-        let (true, Ok(pair)) = (method == SUM && run > 0, payload.try_into()) else {
-            return self.push_slowly(method, payload, room, tag);
-        };
-        // A frame that is not full has room for one more word, here and in its reply.
-        let words = &mut self.draft_bytes(draft).as_chunks_mut().0[..=draft.length() / 8];
-        words[draft.length() / 8] = pair;
-        words[draft.length() / 8 - run - 1] = Request::sums(run + 1).encode();
-        Some(
-            self.pushed(
-                Filling { draft: draft.with(8, 1), reserved: reserved + 8, run: run + 1 },
-                tag,
-            ),
-        )
-    }
-
-    /// As [`Self::push`], into a record of its own.
-    #[inline(never)]
-    pub fn push_slowly(
-        &mut self,
-        method: u16,
-        payload: &[u8],
-        room: usize,
-        tag: u64,
-    ) -> Option<bool> {
-        let &Filling { draft, reserved, .. } = self.filling.as_ref()?;
-        let reserved = reserved + record_size(room);
-        if reserved.max(draft.length() + record_size(payload.len())) > self.size {
-            return None;
-        }
-        let draft = self.write_request(draft, method, payload, room);
-        Some(self.pushed(Filling { draft, reserved, run: (method == SUM).into() }, tag))
-    }
-
-    #[inline(always)]
-    fn pushed(&mut self, filling: Filling, tag: u64) -> bool {
-        let (requests, used) =
-            (filling.draft.requests as usize, filling.reserved.max(filling.draft.length()));
-        self.tags[filling.draft.index() * TAGS + requests - 1] = tag;
-        self.filling = Some(filling);
-        requests == TAGS || used == self.size
+        self.filling.as_ref()?;
+        let draft = self.end_run()?.draft;
+        self.filling = None;
+        Some(draft)
     }
 
     /// Closes a frame, which then counts as flying.
@@ -334,10 +341,7 @@ impl Window {
         let reply = self.frames[index].posted;
         // SAFETY: the link wiped the buffer, a classic link never posts it, and `self` is borrowed.
         let words = unsafe { self.replies.get(reply.into()).bytes_mut() }.as_chunks_mut().0;
-        words[1..3].copy_from_slice(&[
-            Response { status: Status::OK, length: 4 }.encode(),
-            frame::pair(sum, 0),
-        ]);
+        words[1..3].copy_from_slice(&[Response::SUM.encode(), frame::pair(sum, 0)]);
         self.frames[index].reply = Some(reply);
         self.finish(index);
     }
@@ -399,6 +403,13 @@ impl Window {
     pub fn reply(&self, reply: usize, offset: usize) -> Reply<'_> {
         let record = self.landed(reply).get(HEAD + offset..).and_then(Response::read);
         record.map_or(Reply::EMPTY, |(response, bytes, _)| Reply { status: response.status, bytes })
+    }
+
+    /// The sum in a reply to one, unless that failed.
+    #[inline(always)]
+    pub fn sum(&self, reply: usize) -> Option<u32> {
+        let [_, header, sum] = *self.landed(reply).as_chunks().0.first_chunk()?;
+        (header == Response::SUM.encode()).then_some(frame::operands(sum).0)
     }
 
     /// Whether a frame is filling.

@@ -28,8 +28,11 @@ impl<F: Fabric> Server<F> {
         }?;
         let session = self.slots.get(slot).ok_or(GONE)?;
         session.doom?;
-        session.frames[buffer].length = length as u32;
-        session.settle(buffer, &mut self.fabric, &mut self.counters)?;
+        let frame = &mut session.frames[buffer];
+        (frame.length, frame.open) = (length as u32, frame.open - 1);
+        if frame.open == 0 {
+            session.send(buffer, &mut self.fabric, &mut self.counters)?;
+        }
         Ok(session.is_ready())
     }
 

@@ -169,16 +169,26 @@ impl<F: Fabric> Session<F> {
     }
 
     /// Lets go of one hold on a frame's reply, and sends it after the last.
-    #[inline(always)]
+    #[inline]
     pub fn settle(&mut self, buffer: usize, fabric: &mut F, counters: &mut Counters) -> Step {
         self.frames[buffer].open -= 1;
-        if self.frames[buffer].open == 0 { self.send(buffer, fabric, counters) } else { Ok(()) }
+        if self.frames[buffer].open == 0 {
+            self.send_late(buffer, fabric, counters)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The one copy of `send` for all but immediate answers.
+    #[inline(never)]
+    fn send_late(&mut self, buffer: usize, fabric: &mut F, counters: &mut Counters) -> Step {
+        self.send(buffer, fabric, counters)
     }
 
     /// Posts a complete reply, or keeps it until the send queue has room.
-    #[inline(never)]
+    #[inline(always)]
     #[allow(unsafe_code)]
-    fn send(&mut self, buffer: usize, fabric: &mut F, counters: &mut Counters) -> Step {
+    pub fn send(&mut self, buffer: usize, fabric: &mut F, counters: &mut Counters) -> Step {
         if !self.link.has_room() {
             self.unsent.insert(buffer);
             return Ok(());
@@ -206,7 +216,7 @@ impl<F: Fabric> Session<F> {
     #[cold]
     pub fn catch_up(&mut self, fabric: &mut F, counters: &mut Counters) -> Step {
         match self.unsent.pop() {
-            Some(buffer) => self.send(buffer, fabric, counters),
+            Some(buffer) => self.send_late(buffer, fabric, counters),
             None => {
                 self.wants_probe = false;
                 self.link.probe(fabric, self.replies.get(0), true)
