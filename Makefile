@@ -10,18 +10,18 @@ CARGO ?= cargo
 OBJCOPY ?= objcopy
 
 export CARGO_TARGET_DIR := build/cargo
-COMPILE = $(CC) -std=gnu11 -Wall -Wextra $(WERROR) -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
+COMPILE = $(CC) -std=gnu11 -Wall -Wextra -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
 VERBS = $(shell pkg-config --libs librdmacm libibverbs)
 SHARED = -Lbuild -lsumrdma -Wl,-rpath,'$$ORIGIN:$$ORIGIN/..'
 # Nothing unwinds through the library, so frame pointers serve debuggers in place of unwind tables.
 FRAME_POINTERS := -C force-frame-pointers=yes
 LIBRARY := build/libsumrdma.so include/sumrdma.h
-INSTALLED := build/sumrdma-client build/sumrdma-server
+INSTALLED := build/sumrdma-client build/sumrdma-server build/sumrdma-bench
 
 .PHONY: all help header demo rxe clean
 .DELETE_ON_ERROR:
 
-all: build/client build/server $(INSTALLED) ## build the libraries, the programs and the man pages
+all: build/client build/server build/man/man7/sumrdma.7 ## build the libraries, the programs and the man pages
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 11
@@ -49,10 +49,13 @@ build/client build/server: build/%: c-examples/rdma_write_%.c $(LIBRARY)
 	$(COMPILE) -o $@ $< $(SHARED)
 
 # Installed programs hold the library, so that they run under any PREFIX.
-build/sumrdma-%: c-examples/rdma_write_%.c build/libsumrdma.a include/sumrdma.h
-	$(COMPILE) -o $@ $< build/libsumrdma.a $(VERBS)
+build/sumrdma-client build/sumrdma-server: build/sumrdma-%: c-examples/rdma_write_%.c
+build/sumrdma-bench: bench/sumrdma_bench.c bench/work.h
+$(INSTALLED): build/libsumrdma.a include/sumrdma.h
+	$(COMPILE) -o $@ $(filter %.c,$^) build/libsumrdma.a $(VERBS)
 
 header: ## generate include/sumrdma.h again
+	@mkdir -p build
 	$(CARGO) run --locked -q -p header >build/sumrdma.h
 	cp build/sumrdma.h include/sumrdma.h
 
@@ -67,4 +70,4 @@ rxe: ## make a Soft-RoCE device here: NETDEV=eth0
 clean: ## remove build/
 	rm -rf build
 
-include tests/tests.mk
+include tools/install.mk tests/tests.mk

@@ -1,18 +1,79 @@
+# Tests, lint and benchmarks.
+
+.PHONY: test test-all test-host fuzz lint bench extras
+export ADDR CLASSIC_CLIENT CLASSIC_SERVER
+
 SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all
 PLAIN := tests/plain/plain.c tests/plain/classic.c
 HARNESS := tests/c/harness.c tests/c/service.c $(PLAIN)
-TEST_HEADERS := $(wildcard tests/*/*.h) include/sumrdma.h
 API := $(filter-out tests/c/allocations.c $(HARNESS),$(wildcard tests/c/*.c)) $(HARNESS)
+HEADERS := $(wildcard tests/*/*.h bench/*.h) include/sumrdma.h
+EXAMPLES := $(addprefix build/examples/,key_value proxy many_cores)
+HELPERS := $(addprefix build/tests/,allocations classic hold first_release) build/bench/pair
+SCRIPTS = $(shell grep -rlE '^.(!/bin/bash| shellcheck shell)' .ci bench tests tools)
+BUILD_EXTRAS = $(MAKE) -s -j$$(nproc) extras
 
-build/tests/%.o: tests/%.c $(TEST_HEADERS)
+build/tests/%.o: tests/%.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE) $(SANITIZE) -c -o $@ $<
 
 build/tests/api: $(API:%.c=build/%.o) $(LIBRARY)
 	$(COMPILE) $(SANITIZE) -o $@ $(filter %.o,$^) $(SHARED) $(VERBS) -pthread
 
-build/tests/allocations: tests/c/allocations.c $(HARNESS) $(TEST_HEADERS) $(LIBRARY)
-build/tests/classic: tests/plain/classic_main.c $(PLAIN) $(TEST_HEADERS)
-build/tests/allocations build/tests/classic:
+build/tests/allocations: tests/c/allocations.c $(HARNESS)
+build/tests/classic: tests/plain/classic_main.c $(PLAIN)
+build/tests/hold: tests/rxe/hold.c
+build/tests/first_release: tests/abi/first_release.c
+build/bench/pair: bench/pair.c $(PLAIN)
+$(EXAMPLES): build/examples/%: c-examples/%.c
+$(EXAMPLES) $(HELPERS): $(HEADERS) $(LIBRARY)
 	@mkdir -p $(@D)
-	$(COMPILE) -o $@ $(filter %.c,$^) $(if $(filter %.so,$^),$(SHARED)) $(VERBS) -pthread
+	$(COMPILE) -o $@ $(filter %.c,$^) -Wl,--as-needed $(SHARED) $(VERBS) -pthread
+
+# Every C block of the manual. One with a main becomes a program, such as build/docs/README-1.
+build/docs/README-1: README.md $(wildcard docs/*.md) $(LIBRARY)
+	rm -rf $(@D); mkdir -p $(@D)
+	awk 'FNR == 1 {n = 0; name = FILENAME; gsub(/.*\/|\.md/, "", name)} \
+	    /^```/ {file = $$0 == "```c" ? "$(@D)/" name "-" ++n ".c" : ""; next} file {print >file}' $(filter %.md,$^)
+	for file in $(@D)/*.c; do \
+	    if grep -q '^int main' $$file; then $(COMPILE) -Werror -o $${file%.c} $$file $(SHARED); \
+	    else $(COMPILE) -Werror -include stdio.h -include string.h -include sumrdma.h -fsyntax-only $$file; fi || exit; done
+
+extras: all build/tests/api $(EXAMPLES) $(HELPERS) build/docs/README-1
+	$(CARGO) build --locked -q --release --example sum
+	$(CARGO) rustc --locked -q --release --example cost -- $(FRAME_POINTERS)
+
+test: ## run the tests, those on Soft-RoCE in throw-away guests
+test-all: ## also packaging, software iWARP, Linux 6.12 and a ten-minute soak
+test test-all:
+	@tools/packages install build guest test
+	@$(BUILD_EXTRAS)
+	@tests/run $(if $(filter test,$@),quick,all)
+
+test-host: ## run the harmless tests on your own device: ADDR=its address
+	@$(BUILD_EXTRAS)
+	@tests/run host
+
+fuzz: ## fuzz every parser for ten minutes, or FUZZ_SECONDS
+	@tools/packages install fuzz
+	tests/fuzz/run
+
+bench: ## compare with plain verbs and other libraries, in a guest or on ADDR
+	@tools/packages install build bench $(if $(ADDR),,guest)
+	@$(BUILD_EXTRAS)
+	@bench/run
+
+lint: ## check formats, warnings, the header and the ABI
+	@tools/packages install build lint fuzz
+	$(CARGO) fmt --all --check
+	rustfmt --edition 2024 --check tests/no_std.rs
+	$(CARGO) clippy --locked -q --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked -q --lib -- -D warnings --cfg c_library
+	$(CARGO) clippy --locked -q --lib --no-default-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked -q --no-deps
+	$(CARGO) run --locked -q -p header | diff -u include/sumrdma.h - || { echo 'The header is stale: make header'; exit 1; }
+	@$(MAKE) -s all
+	for file in $$(find bench c-examples tests -name '*.c'); do $(COMPILE) -Werror -S -o /dev/null $$file || exit; done
+	shellcheck -x $(SCRIPTS)
+	tests/abi/check include/sumrdma.h build/libsumrdma.so
+	! for page in build/man/*/*; do groff -man -ww -z $$page; done 2>&1 | grep .

@@ -56,7 +56,7 @@ TEST(a_tutorial_server_keeps_the_high_byte_of_b)
     finish(client);
 }
 
-TEST(a_late_receive_is_waited_for)
+TEST(on_roce_a_late_receive_is_waited_for)
 {
     sumrdma_client *client = connected(start(LATE, 2), NULL);
     adds(client), adds(client);
@@ -88,7 +88,7 @@ TEST(a_close_finishes_a_connect_that_the_server_has_seen)
     finish(client);
 }
 
-TEST(our_server_serves_both_classic_clients)
+TEST(a_classic_client_of_either_kind_is_served)
 {
     const char *address = start_service(NULL)->address;
     EQUAL(classic_add(address, ORIGINAL, 0xfffffffe, 0x01020304), 0x01020302);

@@ -2,6 +2,8 @@
 #include "harness.h"
 #include <endian.h>
 #include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
 
 enum { CLIENTS = 8, SUMS = 1000000 / CLIENTS, CALLS = 100000 / CLIENTS, CROWD = 640 };
 
@@ -90,4 +92,38 @@ TEST(more_clients_than_the_device_can_queue_are_refused_by_listen)
     EQUAL(sumrdma_listen(server, ":0"), SUMRDMA_DEVICE_LIMIT);
     EQUAL(sumrdma_listen(server, at_port(0)), SUMRDMA_DEVICE_LIMIT);
     SAYS(sumrdma_server_error(server), "need 40000 queue entries and the device has 32767");
+}
+
+/* Waits until the server has let go of its last client, and saves what it holds. */
+static void footprint(pid_t server, const char *file)
+{
+    char command[200];
+    snprintf(command, sizeof command, "tests/rxe/footprint.sh %d 'VmSize|VmPin|RssAnon' | tee %s | grep -cx 'qp 0' >/dev/null", server, file);
+    EVENTUALLY(!system(command));
+    shell(command);
+}
+
+TEST(a_thousand_connections_leave_the_server_as_a_hundred_did)
+{
+    pid_t server = fork();
+    if (!server) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        CHECK(freopen("/dev/null", "w", stderr));
+        /* With two slots, the memory that it touches cannot depend on timing. */
+        _exit(execl("build/server", "server", "--quiet", "--clients", "2", ":20040", NULL));
+    }
+    sumrdma_client *client = new_client(NULL);
+    EVENTUALLY(!sumrdma_connect(client, at_port(20040)));
+    OK(sumrdma_client_close(connected(at_port(20040), NULL)));
+    for (uint32_t i = 1; i <= 1000; i++) {
+        if (i % 10 == 5)
+            EQUAL(classic_add(at_port(20040), ORIGINAL, i, 1), i + 1);
+        adds(client);
+        OK(sumrdma_submit_disconnect(client, 0));
+        OK(next_completion(client).result);
+        if (i == 100 || i == 1000)
+            footprint(server, i == 100 ? "/run/after-100" : "/run/after-1000");
+        OK(sumrdma_connect(client, at_port(20040)));
+    }
+    shell("diff /run/after-100 /run/after-1000");
 }

@@ -1,0 +1,588 @@
+// sumrdma: RDMA request/reply on fixed, pre-registered buffers.
+// SPDX-License-Identifier: BSD-3-Clause
+// Generated from src/capi by `make header`.
+
+// A client writes requests into a server's memory, notifies it, and gets replies. The library never
+// allocates, prints, exits, starts a thread or installs a signal handler.
+//
+// Results. A function that returns int gives a sumrdma_result, unless it gives a descriptor. 0 is
+// success. Outputs are written only on success, unless the function says otherwise.
+//
+// Pointers. Every function takes a NULL object, and fails. Any other pointer is NULL or points to as
+// much as its type and its size argument say; NULL is fine for an empty array. A closed object
+// fails every call, a second close included, as long as its memory is neither freed nor used again.
+// Do not move or copy that memory, or give it to a second init before the close.
+//
+// Threads. An object belongs to one thread at a time; only sumrdma_server_stop is exempt. Objects
+// share nothing. After fork, the child must neither use nor close the parent's objects. Every
+// descriptor is closed on exec.
+//
+// Callbacks. They run inside sumrdma_serve, sumrdma_server_poll and sumrdma_server_close, and must
+// return: no longjmp and no exception. On their own server those three and sumrdma_listen fail with
+// SUMRDMA_WRONG_STATE. Every other call works, on any object.
+
+#ifndef SUMRDMA_H
+#define SUMRDMA_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// Memory for a client with the default options, on pages of up to 64 KiB.
+#define SUMRDMA_CLIENT_BYTES (512 * 1024)
+
+// Memory for a server with the default options, on pages of up to 64 KiB.
+#define SUMRDMA_SERVER_BYTES ((10 * 1024) * 1024)
+
+// The method that adds. Its request is two little-endian uint32_t, and its reply is one. Methods 1
+// to 65535 are yours.
+#define SUMRDMA_SUM 0
+
+// For spin_us: sleep at once.
+#define SUMRDMA_SPIN_NEVER -1
+
+// For spin_us: never sleep on an open connection, or in sumrdma_serve.
+#define SUMRDMA_SPIN_ALWAYS 2147483647
+
+// What a sumrdma_event reports. Ignore kinds that you do not know.
+typedef enum sumrdma_event_kind {
+    // A peer wants to connect. Return 0 to admit it; CONNECTED or REFUSED follows.
+    SUMRDMA_EVENT_ADMIT = 0,
+    // A peer was accepted. This comes before its first request.
+    SUMRDMA_EVENT_CONNECTED = 1,
+    // A peer was not accepted. A full server reports this without asking first.
+    SUMRDMA_EVENT_REFUSED = 2,
+    // A peer has gone. This comes once for each CONNECTED, at the latest in sumrdma_server_close.
+    SUMRDMA_EVENT_DISCONNECTED = 3,
+} sumrdma_event_kind;
+
+// What functions return, as an int. Later releases may add results.
+typedef enum sumrdma_result {
+    // Success.
+    SUMRDMA_OK = 0,
+    // The window is full. Poll; a completion is on its way.
+    SUMRDMA_AGAIN = 1,
+    // From a handler: sumrdma_reply will answer.
+    SUMRDMA_LATER = 2,
+    // A pointer is NULL, or a number is out of range.
+    SUMRDMA_BAD_ARGUMENT = 3,
+    // The text is no address, or its port is bad.
+    SUMRDMA_BAD_ADDRESS = 4,
+    // The call does not fit the object's state.
+    SUMRDMA_WRONG_STATE = 5,
+    // This machine has no RDMA device, or the one in use went away.
+    SUMRDMA_NO_DEVICE = 6,
+    // The name does not resolve.
+    SUMRDMA_UNKNOWN_HOST = 7,
+    // No RDMA device serves the address.
+    SUMRDMA_NOT_RDMA = 8,
+    // The address or its route did not resolve in time.
+    SUMRDMA_UNREACHABLE = 9,
+    // Nobody listens on the port.
+    SUMRDMA_NOT_LISTENING = 10,
+    // Another listener has the port.
+    SUMRDMA_PORT_IN_USE = 11,
+    // Every slot of the server is taken.
+    SUMRDMA_SERVER_FULL = 12,
+    // The server refused for another reason.
+    SUMRDMA_REFUSED = 13,
+    // The limit on locked memory is too low, here or on the server.
+    SUMRDMA_LOCKED_MEMORY = 14,
+    // The options ask more than the device has.
+    SUMRDMA_DEVICE_LIMIT = 15,
+    // A call into the system failed, or descriptors ran out.
+    SUMRDMA_SYSTEM = 16,
+    // No answer came in time, or the peer's device stopped acknowledging.
+    SUMRDMA_TIMEOUT = 17,
+    // One end closed the connection.
+    SUMRDMA_DISCONNECTED = 18,
+    // The peer broke the rules of the wire.
+    SUMRDMA_PROTOCOL = 19,
+    // The server is classic and only adds. The connection lives on.
+    SUMRDMA_CLASSIC_SERVER = 20,
+    // The request is over the agreed message size. The connection lives on.
+    SUMRDMA_REQUEST_TOO_BIG = 21,
+    // The reply is over the room given for it. The connection lives on.
+    SUMRDMA_REPLY_TOO_BIG = 22,
+    // The server has no such method. The connection lives on.
+    SUMRDMA_UNKNOWN_METHOD = 23,
+    // The ticket's client has gone, or its request has been answered.
+    SUMRDMA_GONE = 24,
+    // This and all up to 65535 are a handler's own errors. The connection lives on.
+    SUMRDMA_HANDLER_ERROR = 256,
+} sumrdma_result;
+
+// One connection to a server. It lives in the memory given to sumrdma_client_init.
+typedef struct sumrdma_client sumrdma_client;
+
+// Serves many clients. It lives in the memory given to sumrdma_server_init.
+typedef struct sumrdma_server sumrdma_server;
+
+// Options of a client or a server. Zero means the default, so write
+// sumrdma_options options = {.size = sizeof options, .frames = 8};
+typedef struct sumrdma_options {
+    // The size of this struct. A larger one is taken if the fields unknown here are zero.
+    size_t size;
+    // Connections that a server holds at once: up to 65535; 64 by default.
+    uint32_t clients;
+    // Frames in flight on a connection: up to 32; 4 by default. The ends agree on the smaller.
+    uint32_t frames;
+    // The largest request or reply: 8 bytes to 8 MiB; 4096 by default. The ends agree on the smaller.
+    uint32_t message_size;
+    // How long a connect or a frame of requests may take; 5000 by default. A server checks on a
+    // client that has been silent for this long.
+    uint32_t timeout_ms;
+    // How long a blocking call spins before it sleeps; 100 by default, or SUMRDMA_SPIN_NEVER or
+    // SUMRDMA_SPIN_ALWAYS. Spins that catch nothing make later ones rarer.
+    int32_t spin_us;
+    // The IP type of service; the system's by default.
+    uint16_t tos;
+    // The device sends again after 4.096 us times two to this power, seven times: up to 31; 15
+    // (134 ms) by default.
+    uint16_t ack_timeout;
+    // The local address that a client connects from; chosen by the route by default.
+    const char *source;
+} sumrdma_options;
+
+// The end of something submitted.
+typedef struct sumrdma_completion {
+    // The tag that it was submitted with.
+    uint64_t tag;
+    // The reply. It lives until the next call on this client that sends, polls, connects or closes,
+    // and may be that call's request. It is aligned to 8 bytes, or to 4 for a sum.
+    const void *reply;
+    // The size of the reply.
+    uint32_t reply_size;
+    // What the blocking call would have returned.
+    int result;
+} sumrdma_completion;
+
+// What a client or a server has done since it was made.
+typedef struct sumrdma_counters {
+    // The size of this struct; set it before the call. Fields unknown here come back as zero.
+    size_t size;
+    // Requests that a client took on, once their frame has left, or that a server served. Each sum
+    // is one.
+    uint64_t requests;
+    // Those of them that ended in an error.
+    uint64_t request_errors;
+    // Frames of requests.
+    uint64_t frames;
+    // Bytes of frames sent, headers included.
+    uint64_t bytes_sent;
+    // Bytes of frames received, headers included.
+    uint64_t bytes_received;
+    // Connections made.
+    uint64_t connections;
+    // Connections that ended other than by either end's choice, and a client's failed connects.
+    uint64_t connection_errors;
+    // Connections that a server refused.
+    uint64_t refusals;
+} sumrdma_counters;
+
+// One client of a server.
+typedef struct sumrdma_connection {
+    // Below the `clients` option, so it can index a table. Later clients use it again.
+    uint32_t slot;
+    // Tells this client from others that had the slot; never 0.
+    uint32_t generation;
+} sumrdma_connection;
+
+// The right to answer one request later.
+typedef struct sumrdma_ticket {
+    // Who is calling.
+    struct sumrdma_connection connection;
+    // Private: the number of the frame.
+    uint32_t serial;
+    // Private: the buffer, and the place of the reply in it.
+    uint32_t place;
+} sumrdma_ticket;
+
+// Sees a sum before its reply leaves.
+typedef void (*sumrdma_sum_fn)(void *userdata,
+                               struct sumrdma_connection connection,
+                               uint32_t a,
+                               uint32_t b);
+
+// A request, as its handler sees it. It lives until the handler returns.
+typedef struct sumrdma_request {
+    // Who is calling, and what sumrdma_reply needs. Copy it to answer later.
+    struct sumrdma_ticket ticket;
+    // 1 to 65535.
+    uint32_t method;
+    // A copy of the request that the client cannot touch, aligned to 8 bytes.
+    const void *data;
+    // Its size.
+    size_t size;
+    // Registered memory to write the reply into, aligned to 8 bytes.
+    void *reply;
+    // Its size: the largest reply that the client takes.
+    size_t reply_capacity;
+    // Set this to the size of the reply; it starts as 0. A size over reply_capacity fails the
+    // request with SUMRDMA_REPLY_TOO_BIG.
+    size_t reply_size;
+} sumrdma_request;
+
+// Serves a request. Returns SUMRDMA_OK, SUMRDMA_LATER, SUMRDMA_UNKNOWN_METHOD,
+// SUMRDMA_REPLY_TOO_BIG, or an error of its own from SUMRDMA_HANDLER_ERROR to 65535, which may
+// carry a reply too. The client gets any other value as SUMRDMA_HANDLER_ERROR.
+typedef int (*sumrdma_call_fn)(void *userdata, struct sumrdma_request *request);
+
+// News of a peer. It lives until the callback returns.
+typedef struct sumrdma_event {
+    // What happened.
+    enum sumrdma_event_kind kind;
+    // Why the peer was refused or has gone; SUMRDMA_DISCONNECTED if either end chose to.
+    int result;
+    // That as one line, with the peer and the device; otherwise empty.
+    const char *reason;
+    // The peer's numeric address, without the port.
+    const char *address;
+    // The peer's port.
+    uint16_t port;
+    // For CONNECTED and DISCONNECTED, the connection; otherwise zero.
+    struct sumrdma_connection connection;
+} sumrdma_event;
+
+// Admits peers and learns what becomes of them. Only for SUMRDMA_EVENT_ADMIT does its result count.
+typedef int (*sumrdma_event_fn)(void *userdata, const struct sumrdma_event *event);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The memory that sumrdma_client_init needs for these options (NULL: the defaults), or 0 if they
+// are bad.
+size_t sumrdma_client_bytes(const struct sumrdma_options *options);
+
+// Makes a client in your memory, which may have any alignment and is the library's until
+// sumrdma_client_close. The options may be NULL.
+//
+// Returns NULL and sets errno if the options are bad (EINVAL), the memory is NULL or too small
+// (ENOMEM), or descriptors have run out (EMFILE).
+struct sumrdma_client *sumrdma_client_init(void *memory,
+                                           size_t size,
+                                           const struct sumrdma_options *options);
+
+// Ends the client and gives its memory back. Completions not yet polled are dropped.
+//
+// This does not wait, except to finish a connect or an exchange with a classic server, for up to
+// the timeout a step. After the completion of sumrdma_submit_disconnect it never waits.
+int sumrdma_client_close(struct sumrdma_client *client);
+
+// One line with the cause and the cure of the last failure, polled ones included; never NULL. It
+// lives until the next call of this function on the client. Given NULL, it explains a failed init.
+const char *sumrdma_client_error(struct sumrdma_client *client);
+
+// Connects to "HOST", "HOST:PORT" or "[IPv6]:PORT", within the timeout. The port is 20000 by
+// default. A name first takes as long as the system's resolver does.
+//
+// When a connection fails, everything in flight fails, and so does each later request, with the
+// same result. Poll what you had submitted; then you can connect again.
+int sumrdma_connect(struct sumrdma_client *client, const char *address);
+
+// Has the server add two numbers, wrapping at 32 bits.
+int sumrdma_add(struct sumrdma_client *client, uint32_t a, uint32_t b, uint32_t *sum);
+
+// Sets sums[i] to a[i] + b[i] for each i below count, with many frames in flight. sums may be a or
+// b itself. After a failure some sums may have been written.
+int sumrdma_add_many(struct sumrdma_client *client,
+                     const uint32_t *a,
+                     const uint32_t *b,
+                     size_t count,
+                     uint32_t *sums);
+
+// Sends a request to a method, and waits for a reply of up to reply_capacity bytes. The two buffers
+// may be the same, and reply_size may be NULL.
+//
+// Returns SUMRDMA_OK or the handler's own error, and writes the reply for both; or any other
+// result, and writes nothing.
+int sumrdma_call(struct sumrdma_client *client,
+                 uint32_t method,
+                 const void *request,
+                 size_t request_size,
+                 void *reply,
+                 size_t reply_capacity,
+                 size_t *reply_size);
+
+// Starts sumrdma_connect, whose outcome comes from sumrdma_client_poll with this tag. It does not
+// block if the address is numeric. If this call fails, no completion follows.
+int sumrdma_submit_connect(struct sumrdma_client *client, const char *address, uint64_t tag);
+
+// Queues a copy of a request without blocking. Requests share frames, and a frame leaves when it is
+// full, or at the next poll or blocking call. A frame keeps room for all its replies, so state no
+// more reply_capacity than you need.
+//
+// After SUMRDMA_OK exactly one completion with this tag follows; after any other result none does.
+// SUMRDMA_AGAIN means that the window is full.
+int sumrdma_submit(struct sumrdma_client *client,
+                   uint32_t method,
+                   const void *request,
+                   size_t request_size,
+                   size_t reply_capacity,
+                   uint64_t tag);
+
+// Starts to end the connection, or the connect, without blocking. Requests in flight complete,
+// mostly with SUMRDMA_DISCONNECTED, and then this tag does. The client can then connect again.
+int sumrdma_submit_disconnect(struct sumrdma_client *client, uint64_t tag);
+
+// Sends what is queued, does what is due, and fetches up to capacity completions, without blocking.
+// Their number goes to count. Frames may finish in any order; within one, order is kept.
+int sumrdma_client_poll(struct sumrdma_client *client,
+                        struct sumrdma_completion *completions,
+                        size_t capacity,
+                        size_t *count);
+
+// A descriptor that is readable when sumrdma_client_poll has work, or -1 for no client. One poll
+// for each wake-up is enough, edge-triggered too. It stays the same across connections; do not
+// read or close it.
+//
+// Until you ask for it, polling makes at most one system call a millisecond, for loops that spin.
+int sumrdma_client_fd(struct sumrdma_client *client);
+
+// The largest request or reply, as agreed with the server; 0 if the client is not connected or the
+// server is classic.
+size_t sumrdma_message_size(const struct sumrdma_client *client);
+
+// Reads the client's counters.
+int sumrdma_client_counters(struct sumrdma_client *client, struct sumrdma_counters *counters);
+
+// The memory that sumrdma_server_init needs for these options (NULL: the defaults), or 0 if they
+// are bad. A slot's share is touched only when a client takes it.
+size_t sumrdma_server_bytes(const struct sumrdma_options *options);
+
+// Makes a server in your memory, as sumrdma_client_init makes a client.
+struct sumrdma_server *sumrdma_server_init(void *memory,
+                                           size_t size,
+                                           const struct sumrdma_options *options);
+
+// Drops every client, reporting each to the connection callback, ends the server and gives its
+// memory back. It does not wait.
+int sumrdma_server_close(struct sumrdma_server *server);
+
+// As sumrdma_client_error. A client's failure is not the server's: sumrdma_on_connection has those.
+const char *sumrdma_server_error(struct sumrdma_server *server);
+
+// Listens on "ADDRESS", ":PORT", "ADDRESS:PORT" or "[IPv6]:PORT". No address means every device,
+// present and future, on IPv4 and IPv6. The port is 20000 by default, and 0 means any free one.
+int sumrdma_listen(struct sumrdma_server *server, const char *address);
+
+// The address last listened on, with the real port, such as "192.0.2.1:20000" or "[::]:41234";
+// empty if there is none.
+const char *sumrdma_server_address(const struct sumrdma_server *server);
+
+// Serves until sumrdma_server_stop. It fails only if the server is not listening, as when the
+// device of its address has gone.
+int sumrdma_serve(struct sumrdma_server *server);
+
+// Ends the running sumrdma_serve, or else the next one. Clients stay connected. This alone may be
+// called from a signal handler or another thread, until sumrdma_server_close begins.
+int sumrdma_server_stop(struct sumrdma_server *server);
+
+// Does a bounded amount of what is due, without blocking; callbacks run inside it. It fails, once,
+// when the listener is lost.
+int sumrdma_server_poll(struct sumrdma_server *server);
+
+// As sumrdma_client_fd, for sumrdma_server_poll.
+int sumrdma_server_fd(struct sumrdma_server *server);
+
+// Answers a request whose handler has returned SUMRDMA_LATER, with a status as a handler would
+// return. The other replies of its frame wait for it, and the client's timeout still applies.
+//
+// Returns SUMRDMA_GONE, and does nothing, if the client has gone or the request has been answered.
+// A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+int sumrdma_reply(struct sumrdma_server *server,
+                  struct sumrdma_ticket ticket,
+                  int result,
+                  const void *reply,
+                  size_t reply_size);
+
+// Drops a client at the server's next turn. Replies that it has not yet received may be lost.
+// Returns SUMRDMA_GONE if it has gone already.
+int sumrdma_disconnect(struct sumrdma_server *server, struct sumrdma_connection connection);
+
+// Sets, or with NULL removes, the callback that sees each sum.
+int sumrdma_on_sum(struct sumrdma_server *server, sumrdma_sum_fn callback, void *userdata);
+
+// Sets, or with NULL removes, the handler of methods 1 to 65535. Each client's requests reach it in
+// the order sent. While it runs, no client is served.
+int sumrdma_on_call(struct sumrdma_server *server, sumrdma_call_fn callback, void *userdata);
+
+// Sets, or with NULL removes, the callback that admits peers and reports connects, refusals and
+// disconnects. Without one, everybody is admitted.
+int sumrdma_on_connection(struct sumrdma_server *server, sumrdma_event_fn callback, void *userdata);
+
+// Reads the server's counters.
+int sumrdma_server_counters(struct sumrdma_server *server, struct sumrdma_counters *counters);
+
+// The version of the library that is running, such as "1.0.0".
+const char *sumrdma_version(void);
+
+// The memory that sumrdma_client_init needs for these options (NULL: the defaults), or 0 if they
+// are bad.
+size_t sumrdma_client_bytes(const struct sumrdma_options *options);
+
+// Makes a client in your memory, which may have any alignment and is the library's until
+// sumrdma_client_close. The options may be NULL.
+//
+// Returns NULL and sets errno if the options are bad (EINVAL), the memory is NULL or too small
+// (ENOMEM), or descriptors have run out (EMFILE).
+struct sumrdma_client *sumrdma_client_init(void *memory,
+                                           size_t size,
+                                           const struct sumrdma_options *options);
+
+// Ends the client and gives its memory back. Completions not yet polled are dropped.
+//
+// This does not wait, except to finish a connect or an exchange with a classic server, for up to
+// the timeout a step. After the completion of sumrdma_submit_disconnect it never waits.
+int sumrdma_client_close(struct sumrdma_client *client);
+
+// One line with the cause and the cure of the last failure, polled ones included; never NULL. It
+// lives until the next call of this function on the client. Given NULL, it explains a failed init.
+const char *sumrdma_client_error(struct sumrdma_client *client);
+
+// Connects to "HOST", "HOST:PORT" or "[IPv6]:PORT", within the timeout. The port is 20000 by
+// default. A name first takes as long as the system's resolver does.
+//
+// When a connection fails, everything in flight fails, and so does each later request, with the
+// same result. Poll what you had submitted; then you can connect again.
+int sumrdma_connect(struct sumrdma_client *client, const char *address);
+
+// Has the server add two numbers, wrapping at 32 bits.
+int sumrdma_add(struct sumrdma_client *client, uint32_t a, uint32_t b, uint32_t *sum);
+
+// Sets sums[i] to a[i] + b[i] for each i below count, with many frames in flight. sums may be a or
+// b itself. After a failure some sums may have been written.
+int sumrdma_add_many(struct sumrdma_client *client,
+                     const uint32_t *a,
+                     const uint32_t *b,
+                     size_t count,
+                     uint32_t *sums);
+
+// Sends a request to a method, and waits for a reply of up to reply_capacity bytes. The two buffers
+// may be the same, and reply_size may be NULL.
+//
+// Returns SUMRDMA_OK or the handler's own error, and writes the reply for both; or any other
+// result, and writes nothing.
+int sumrdma_call(struct sumrdma_client *client,
+                 uint32_t method,
+                 const void *request,
+                 size_t request_size,
+                 void *reply,
+                 size_t reply_capacity,
+                 size_t *reply_size);
+
+// Starts sumrdma_connect, whose outcome comes from sumrdma_client_poll with this tag. It does not
+// block if the address is numeric. If this call fails, no completion follows.
+int sumrdma_submit_connect(struct sumrdma_client *client, const char *address, uint64_t tag);
+
+// Queues a copy of a request without blocking. Requests share frames, and a frame leaves when it is
+// full, or at the next poll or blocking call. A frame keeps room for all its replies, so state no
+// more reply_capacity than you need.
+//
+// After SUMRDMA_OK exactly one completion with this tag follows; after any other result none does.
+// SUMRDMA_AGAIN means that the window is full.
+int sumrdma_submit(struct sumrdma_client *client,
+                   uint32_t method,
+                   const void *request,
+                   size_t request_size,
+                   size_t reply_capacity,
+                   uint64_t tag);
+
+// Starts to end the connection, or the connect, without blocking. Requests in flight complete,
+// mostly with SUMRDMA_DISCONNECTED, and then this tag does. The client can then connect again.
+int sumrdma_submit_disconnect(struct sumrdma_client *client, uint64_t tag);
+
+// Sends what is queued, does what is due, and fetches up to capacity completions, without blocking.
+// Their number goes to count. Frames may finish in any order; within one, order is kept.
+int sumrdma_client_poll(struct sumrdma_client *client,
+                        struct sumrdma_completion *completions,
+                        size_t capacity,
+                        size_t *count);
+
+// A descriptor that is readable when sumrdma_client_poll has work, or -1 for no client. One poll
+// for each wake-up is enough, edge-triggered too. It stays the same across connections; do not
+// read or close it.
+//
+// Until you ask for it, polling makes at most one system call a millisecond, for loops that spin.
+int sumrdma_client_fd(struct sumrdma_client *client);
+
+// The largest request or reply, as agreed with the server; 0 if the client is not connected or the
+// server is classic.
+size_t sumrdma_message_size(const struct sumrdma_client *client);
+
+// Reads the client's counters.
+int sumrdma_client_counters(struct sumrdma_client *client, struct sumrdma_counters *counters);
+
+// The memory that sumrdma_server_init needs for these options (NULL: the defaults), or 0 if they
+// are bad. A slot's share is touched only when a client takes it.
+size_t sumrdma_server_bytes(const struct sumrdma_options *options);
+
+// Makes a server in your memory, as sumrdma_client_init makes a client.
+struct sumrdma_server *sumrdma_server_init(void *memory,
+                                           size_t size,
+                                           const struct sumrdma_options *options);
+
+// Drops every client, reporting each to the connection callback, ends the server and gives its
+// memory back. It does not wait.
+int sumrdma_server_close(struct sumrdma_server *server);
+
+// As sumrdma_client_error. A client's failure is not the server's: sumrdma_on_connection has those.
+const char *sumrdma_server_error(struct sumrdma_server *server);
+
+// Listens on "ADDRESS", ":PORT", "ADDRESS:PORT" or "[IPv6]:PORT". No address means every device,
+// present and future, on IPv4 and IPv6. The port is 20000 by default, and 0 means any free one.
+int sumrdma_listen(struct sumrdma_server *server, const char *address);
+
+// The address last listened on, with the real port, such as "192.0.2.1:20000" or "[::]:41234";
+// empty if there is none.
+const char *sumrdma_server_address(const struct sumrdma_server *server);
+
+// Serves until sumrdma_server_stop. It fails only if the server is not listening, as when the
+// device of its address has gone.
+int sumrdma_serve(struct sumrdma_server *server);
+
+// Ends the running sumrdma_serve, or else the next one. Clients stay connected. This alone may be
+// called from a signal handler or another thread, until sumrdma_server_close begins.
+int sumrdma_server_stop(struct sumrdma_server *server);
+
+// Does a bounded amount of what is due, without blocking; callbacks run inside it. It fails, once,
+// when the listener is lost.
+int sumrdma_server_poll(struct sumrdma_server *server);
+
+// As sumrdma_client_fd, for sumrdma_server_poll.
+int sumrdma_server_fd(struct sumrdma_server *server);
+
+// Answers a request whose handler has returned SUMRDMA_LATER, with a status as a handler would
+// return. The other replies of its frame wait for it, and the client's timeout still applies.
+//
+// Returns SUMRDMA_GONE, and does nothing, if the client has gone or the request has been answered.
+// A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+int sumrdma_reply(struct sumrdma_server *server,
+                  struct sumrdma_ticket ticket,
+                  int result,
+                  const void *reply,
+                  size_t reply_size);
+
+// Drops a client at the server's next turn. Replies that it has not yet received may be lost.
+// Returns SUMRDMA_GONE if it has gone already.
+int sumrdma_disconnect(struct sumrdma_server *server, struct sumrdma_connection connection);
+
+// Sets, or with NULL removes, the callback that sees each sum.
+int sumrdma_on_sum(struct sumrdma_server *server, sumrdma_sum_fn callback, void *userdata);
+
+// Sets, or with NULL removes, the handler of methods 1 to 65535. Each client's requests reach it in
+// the order sent. While it runs, no client is served.
+int sumrdma_on_call(struct sumrdma_server *server, sumrdma_call_fn callback, void *userdata);
+
+// Sets, or with NULL removes, the callback that admits peers and reports connects, refusals and
+// disconnects. Without one, everybody is admitted.
+int sumrdma_on_connection(struct sumrdma_server *server, sumrdma_event_fn callback, void *userdata);
+
+// Reads the server's counters.
+int sumrdma_server_counters(struct sumrdma_server *server, struct sumrdma_counters *counters);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* SUMRDMA_H */

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.16)
+project(add CXX)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(SUMRDMA REQUIRED IMPORTED_TARGET sumrdma)
+set_source_files_properties(add.c PROPERTIES LANGUAGE CXX)
+add_executable(add add.c)
+target_link_libraries(add PkgConfig::SUMRDMA)

@@ -1,0 +1,104 @@
+#!/bin/bash
+# What is built, looked at without a device: symbols, sizes, the header, costs and arguments.
+# shellcheck disable=SC2317 source=tests/common.sh # run_tests calls the functions.
+. tests/common.sh
+
+# link_bare FEATURES...: link the core into tests/no_std.rs.
+link_bare() {
+    cargo build --locked -q --release --lib "$@"
+    clippy-driver --edition 2024 -D warnings --crate-type staticlib -C panic=abort -C lto -o "$scratch/bare.a" tests/no_std.rs \
+        --extern sumrdma=build/cargo/release/libsumrdma.rlib -L build/cargo/release/deps
+}
+
+test_the_core_links_without_std_and_alloc() {
+    if link_bare 2>"$scratch/errors"; then fail "it links with rdma-sys too, so this proves nothing"; fi
+    grep -q 'duplicate lang item' "$scratch/errors"
+    link_bare --no-default-features
+}
+
+test_the_shared_library_imports_no_allocator() {
+    nm -D -u -j build/libsumrdma.so >"$scratch/imports"
+    grep -q '^ibv_reg_mr' "$scratch/imports"
+    same "$(grep -E '^(.*[cm]alloc|realloc.*|free|.*memalign|aligned_alloc|strn?dup|mmap.*|s?brk|pthread_create|sigaction|signal)(@|$)' "$scratch/imports")" ""
+}
+
+test_the_libraries_export_what_the_header_declares_and_no_more() {
+    local declared; declared=$(sed -n '/^typedef/d; s/^[a-z].*[ *]\(sumrdma_[a-z_]*\)(.*/\1/p' include/sumrdma.h | sort)
+    same "$(nm -D --defined-only -j build/libsumrdma.so | grep -v '^SUMRDMA_' | sed 's/@@SUMRDMA_[0-9.]*$/ versioned/' | sort)" \
+        "${declared//$'\n'/$' versioned\n'} versioned"
+    same "$(nm -g --defined-only -j build/libsumrdma.a | sort)" "$declared"
+}
+
+test_the_stripped_library_is_under_100_kb() {
+    strip -o "$scratch/stripped" build/libsumrdma.so
+    [ "$(stat -c %s "$scratch/stripped")" -lt 100000 ]
+}
+
+test_the_header_is_c99_and_cxx() {
+    cc -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c include/sumrdma.h
+    c++ -std=c++11 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c++ include/sumrdma.h
+}
+
+test_the_abi_check_sees_each_kind_of_break() {
+    local change
+    for change in 's/SUMRDMA_GONE = 24/SUMRDMA_GONE = 25/' 's/uint16_t tos;/uint8_t tos;/' 's/(512 \* 1024)/(513 * 1024)/' \
+        's/^} sumrdma_completion/int more; &/' 's/uint32_t \*sum)/uint64_t *sum)/' 's/^typedef int (\*sumrdma_call_fn/typedef long (*sumrdma_call_fn/'; do
+        sed "$change" include/sumrdma.h >"$scratch/sumrdma.h"
+        if tests/abi/check "$scratch/sumrdma.h" build/libsumrdma.so &>/dev/null; then fail "missed $change"; fi
+    done
+    cc -shared -o "$scratch/empty.so" -x c - <<<'int nothing;'
+    if tests/abi/check include/sumrdma.h "$scratch/empty.so" &>/dev/null; then fail "missed lost symbols"; fi
+    sed 's/^} sumrdma_options/int more; &/' include/sumrdma.h >"$scratch/sumrdma.h"
+    tests/abi/check "$scratch/sumrdma.h" build/libsumrdma.so
+}
+
+# at_most TENTHS BASE COUNT: the count is above 0, and no more than so many tenths of the base.
+at_most() { if [ "$3" -le 0 ] || [ $((10 * $3)) -gt $(($1 * $2)) ]; then fail "$3 instructions, from $2"; fi; }
+
+test_instruction_counts_are_within_a_fifth_of_the_manual() {
+    local way
+    for way in lone submit many; do
+        at_most 12 "$(sed -n "s/.*cost.sh $way\` | \([0-9]*\) |.*/\1/p" docs/performance.md)" "$(bench/cost.sh $way)"
+    done
+}
+
+test_a_request_costs_no_more_among_640_clients_idle_or_busy() {
+    local few; few=$(bench/cost.sh lone 64 1)
+    at_most 10 $((few + 5)) "$(bench/cost.sh lone 640 1)"
+    at_most 10 $((few + 5)) "$(bench/cost.sh lone 640 640)"
+}
+
+test_wrong_arguments_give_one_line_and_exit_2() {
+    local operand
+    for operand in '' abc 12x 1.5 '1 ' 08 0x 4294967296 -2147483649 99999999999999999999; do
+        fails 2 "A is not a 32-bit number; write" build/client 192.0.2.1 "$operand" 1
+        fails 2 "B is not a 32-bit number; write" build/client 192.0.2.1 1 "$operand"
+    done
+    for address in 192.0.2.1:65536 192.0.2.1:x 192.0.2.1: '[::1' $'a\nb'; do
+        fails 2 "bad .*; " build/client "$address" 1 2
+        fails 2 "bad .*; " build/server "$address"
+    done
+    fails 2 "a client needs a host" build/client :20000 1 2
+    fails 2 "usage:" build/client 192.0.2.1 1
+    fails 2 "usage:" build/client --nonsense 1 2
+    fails 2 "usage:" build/server --nonsense
+    fails 2 "usage:" build/server :1 :2
+    fails 2 "bad --clients" build/server --clients 0
+    fails 2 "usage:" build/sumrdma-bench
+}
+
+test_help_and_version() {
+    local program
+    for program in client server sumrdma-bench; do
+        [[ $(build/$program --help) == "usage: $program "* ]]
+        [[ $(build/$program --version) == "sumrdma "*" $(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)" ]]
+    done
+}
+
+test_plain_make_names_missing_packages_for_apt_and_dnf() {
+    if PKG_CONFIG_LIBDIR=$scratch tools/packages check build 2>"$scratch/advice"; then fail "nothing was missed"; fi
+    grep -q 'apt-get install libibverbs-dev librdmacm-dev' "$scratch/advice"
+    grep -q 'dnf install rdma-core-devel$' "$scratch/advice"
+}
+
+run_tests "$@"

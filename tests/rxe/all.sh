@@ -1,0 +1,11 @@
+#!/bin/bash
+# Everything that runs in one guest with Soft-RoCE. The guest starts without a device.
+export ADDR=192.0.2.1
+status=0
+tests/rxe/programs.sh deviceless_ || status=1
+rdma link add rxe0 type rxe netdev eth0
+tests/rxe/harmless.sh || status=1
+tests/rxe/programs.sh guest_ || status=1
+build/tests/allocations allocations/ || status=1
+build/tests/api classic/on_roce_ bad_clients/ bad_servers/ process/ load/ devices/ || status=1
+exit $status

@@ -1,0 +1,9 @@
+#!/bin/bash
+# The tests that change nothing on the machine, for any RDMA device with the address $ADDR. They
+# use ports 20000 to 20079, and free ones.
+export ADDR=${ADDR:-192.0.2.1}
+status=0
+build/tests/api calls/ loops/ running/ callers/ classic/a || status=1
+tests/rxe/programs.sh any_ || status=1
+[[ $ADDR == *:* ]] || tests/rxe/programs.sh ipv4_ || status=1
+exit $status

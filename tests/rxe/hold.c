@@ -1,0 +1,11 @@
+/* Adds once, and then holds its connection until it is killed. */
+#include <sumrdma.h>
+#include <unistd.h>
+
+int main(int argc, char **argv)
+{
+    static char memory[SUMRDMA_CLIENT_BYTES];
+    sumrdma_client *client = sumrdma_client_init(memory, sizeof memory, NULL);
+    uint32_t sum;
+    return argc != 2 || sumrdma_connect(client, argv[1]) || sumrdma_add(client, 0, 0, &sum) || pause();
+}

@@ -1,0 +1,172 @@
+#!/bin/bash
+# The programs, as their users run them, on the RDMA address $ADDR. Tests named guest_* count on the
+# guest's own addresses and devices.
+# shellcheck disable=SC2317 source=tests/common.sh # run_tests calls the functions.
+. tests/common.sh
+host=$ADDR; [[ $ADDR != *:* ]] || host=[$ADDR]
+
+# Operands, and what server and client print for them.
+cases=("123 456 123 456 579" "-5 +3 -5 3 -2" "0x10 010 16 8 24" "4294967295 2 -1 2 1"
+       "2147483647 1 2147483647 1 -2147483648" "-2147483648 0x80000001 -2147483648 -2147483647 1")
+
+# pairing CLIENT...: that client gets every case right, and the running server prints each.
+pairing() {
+    local case a b seen_a seen_b sum printed=
+    for case in "${cases[@]}"; do
+        read -r a b seen_a seen_b sum <<<"$case"
+        same "$(timeout 20 "$@" "$a" "$b"; echo "$?")" "server ans : $sum"$'\n'0
+        printed+="client write $seen_a and $seen_b"$'\n'
+    done
+    eventually cmp -s "$scratch/out" <(printf %s "$printed")
+}
+
+test_any_our_client_and_our_server() { serve build/server; pairing build/client "$ADDR"; }
+test_any_classic_client_and_our_server() { serve build/server; pairing build/tests/classic original "$host:20000"; }
+test_any_tutorial_client_and_our_server() { serve build/server :20079; pairing build/tests/classic tutorial "$host:20079"; }
+test_ipv4_our_client_and_classic_server() { serve build/tests/classic original 20000; pairing build/client "$ADDR"; }
+test_ipv4_our_client_and_tutorial_server() { serve build/tests/classic tutorial 20079; pairing build/client "$ADDR:20079"; }
+test_ipv4_classic_client_and_classic_server() { serve build/tests/classic original 20000; pairing build/tests/classic original "$ADDR:20000"; }
+test_guest_our_client_and_late_server() { serve build/tests/classic late 20000; pairing build/client "$ADDR"; }
+
+if [ -n "${CLASSIC_CLIENT:-}" ]; then
+    test_ipv4_your_client_and_our_server() { serve build/server; pairing "$CLASSIC_CLIENT" "$ADDR"; }
+fi
+if [ -n "${CLASSIC_SERVER:-}" ]; then
+    test_ipv4_our_client_and_your_server() { serve stdbuf -oL "$CLASSIC_SERVER"; pairing build/client "$ADDR"; }
+fi
+
+test_any_the_server_can_be_quiet_and_exits_0_on_a_signal() {
+    for signal in INT TERM; do
+        serve build/server --quiet "$host:20002"
+        same "$(build/client "$host:20002" 1 2)" "server ans : 3"
+        kill -$signal "$server"; wait "$server"
+        same "$(cat "$scratch/out")" ""
+    done
+}
+
+test_any_failures_name_cause_and_cure() {
+    fails 1 ":20003 on .*: nobody listens there; start" build/client "$host:20003" 1 2
+    serve build/server --clients 1 :20003
+    fails 1 "port is in use; stop" build/server :20003
+    build/tests/hold "$host:20003" & started+=($!)
+    eventually grep -q "client write" "$scratch/out"
+    fails 1 " on .*: server full; try" build/client "$host:20003" 1 2
+    kill -STOP "$server"
+    fails 1 " on .*: no answer in time; check" build/client "$host:20003" 1 2
+}
+
+test_any_key_value_behind_a_proxy() {
+    serve build/examples/key_value serve :20010
+    local store=$server
+    serve build/examples/proxy :20011 "$host:20010"
+    build/examples/key_value put "$host:20011" colour '%s green'
+    same "$(build/examples/key_value get "$host:20010" colour)" '%s green'
+    same "$(build/examples/key_value get "$host:20011" colour)" '%s green'
+    fails 1 "no such key" build/examples/key_value get "$host:20011" size
+    kill $store; wait $store || true
+    serve build/examples/key_value serve :20010
+    eventually build/examples/key_value put "$host:20011" colour red 2>/dev/null
+    same "$(build/examples/key_value get "$host:20010" colour)" red
+}
+
+test_any_a_server_and_a_port_a_thread() {
+    serve build/examples/many_cores 20020 2
+    eventually build/client "$host:20021" 1 2 &>/dev/null
+    for port in 20020 20021; do same "$(build/client "$host:$port" 1 2)" "server ans : 3"; done
+    kill "$server"; wait "$server"
+    same "$(xargs <"$scratch/out")" "port 20020 served 1 port 20021 served 2"
+}
+
+test_any_sumrdma_bench_prints_four_figures() {
+    serve build/sumrdma-bench --serve :20030
+    same "$(build/sumrdma-bench "$host:20030" | grep -c '[1-9]\.[0-9]\|0\.[0-9]*[1-9]')" 4
+}
+
+test_any_the_rust_example() {
+    same "$(build/cargo/release/examples/sum "$ADDR" | xargs)" "579 [5, 0, 0, 0]"
+}
+
+test_any_a_program_built_on_the_first_header() {
+    same "$(build/tests/first_release "$host:0")" "579 pong 1"
+}
+
+test_guest_the_readme_programs() {
+    serve build/docs/README-2
+    same "$(build/docs/README-1)" 579
+}
+
+test_guest_programs_built_on_the_installed_library() {
+    local program
+    serve build/consumers/server
+    for program in build/consumers/add-*; do same "$program $("$program" "$ADDR" | sed -n 1p)" "$program 579"; done
+    [ -x build/consumers/add-installed-static ]
+}
+
+test_guest_names_and_ipv6() {
+    serve build/server
+    printf '2001:db8::99 both\n192.0.2.1 both\n2001:db8::1 six\n' >"$scratch/hosts"
+    mount --bind "$scratch/hosts" /etc/hosts
+    for name in both six:20000 2001:db8::1 '[2001:db8::1]:20000'; do build/client "$name" 1 2; done >"$scratch/sums" || true
+    umount /etc/hosts
+    same "$(grep -c '^server ans : 3$' "$scratch/sums")" 4
+}
+
+test_guest_failures_of_addresses_and_memory() {
+    fails 1 "nowhere.invalid: unknown host; check" build/client nowhere.invalid 1 2
+    fails 1 "localhost.*no RDMA device serves this address; .*192.0.2.1" build/client localhost 1 2
+    fails 1 "localhost: no RDMA device serves this address; .*192.0.2.1" build/server localhost
+    fails 1 "no RDMA device serves this address; .*192.0.2.1" build/server 192.0.2.200
+    cp build/sumrdma-client "$scratch"; chmod 755 "$scratch"
+    fails 1 "on rxe0: locked memory is too low: the limit is 0 KiB and the need at least 4 KiB; raise" \
+        prlimit --memlock=0 setpriv --reuid 65534 "$scratch/sumrdma-client" "$ADDR" 1 2
+}
+
+test_guest_64_clients_at_once_beside_an_idle_and_a_killed_one() {
+    local clients=() i
+    serve build/server
+    build/tests/hold "$ADDR" & started+=($!)
+    build/tests/hold "$ADDR" & local killed=$!
+    eventually awk 'END {exit NR != 2}' "$scratch/out"
+    kill -STOP $killed; started+=($killed)
+    for i in $(seq 64); do build/client "$ADDR" "$i" 1000 >"$scratch/$i" & clients+=($!); done
+    { kill -KILL $killed; wait $killed; } 2>/dev/null || true
+    for i in $(seq 64); do
+        wait "${clients[i - 1]}"
+        same "$(cat "$scratch/$i")" "server ans : $((i + 1000))"
+    done
+    same "$(wc -l <"$scratch/out")" 66
+}
+
+test_guest_an_idle_server_does_not_run() {
+    serve build/server
+    build/client "$ADDR" 1 2 >/dev/null
+    sleep 2
+    local before; before=$(grep ctxt "/proc/$server/status"; cut -d' ' -f14,15 "/proc/$server/stat")
+    sleep 3
+    same "$(grep ctxt "/proc/$server/status"; cut -d' ' -f14,15 "/proc/$server/stat")" "$before"
+}
+
+test_guest_spinning_makes_no_system_call_but_the_post_and_a_glance() {
+    local writes glances others milliseconds sums
+    read -r sums writes glances others milliseconds < <(bench/system-calls.sh)
+    if [ "$writes" -gt $((2 * sums + 100)) ] || [ "$glances" -gt $((2 * milliseconds)) ] || [ "$others" -gt 200 ]; then
+        fail "$sums sums: $writes writes, $glances glances in $milliseconds ms, $others others"
+    fi
+}
+
+test_deviceless_both_programs_say_so() {
+    fails 1 "no RDMA device; .*rdma link add" build/client 192.0.2.1 1 2
+    fails 1 "no RDMA device; .*rdma link add" build/server
+}
+
+test_deviceless_then_make_rxe_makes_one() {
+    fails 2 "Name an interface" tools/make-rxe
+    same "$(make -s rxe NETDEV=eth0 | cut -d' ' -f2)" rxe_eth0/1
+    same "$(make -s rxe NETDEV=eth0 | cut -d' ' -f2)" rxe_eth0/1
+    serve build/server
+    same "$(build/client 192.0.2.1 1 2)" "server ans : 3"
+    stop_started
+    rdma link delete rxe_eth0
+}
+
+run_tests "$@"

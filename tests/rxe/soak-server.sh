@@ -1,0 +1,28 @@
+#!/bin/bash
+# The near guest of the soak: a server that must end as it began, and one that is killed at random.
+# shellcheck disable=SC2317 source=tests/common.sh # run_tests calls the functions.
+. tests/common.sh
+
+test_no_wrong_answer_and_no_leak() {
+    serve build/server --quiet :20001
+    local sums=$server
+    serve nice build/sumrdma-bench --serve :20000
+    local calls=$server
+    footprints() { tests/rxe/footprint.sh $sums; tests/rxe/footprint.sh $calls; }
+    idle() { footprints >"$scratch/$1"; same "$(grep -cx 'qp 0' "$scratch/$1")" 2; }
+    touch "$JOB/ready"
+    until [ -e "$JOB/warm" ]; do sleep 1; done
+    sleep 15; idle before
+    tc qdisc replace dev eth0 root netem loss 2% delay 1ms 1ms
+    touch "$JOB/measured"
+    until [ -e "$JOB/done" ]; do
+        timeout -s KILL $((3 + RANDOM % 15)) nice build/sumrdma-bench --serve :20002 || true
+    done 2>/dev/null
+    sleep 15; idle after
+    diff "$scratch/before" "$scratch/after"
+    cat "$JOB/results"
+    grep -qx 'wrong 0' "$JOB/results"
+    grep -q '^right [1-9]' "$JOB/results"
+}
+
+run_tests
