@@ -18,7 +18,7 @@ pub struct Options {
     pub timeout_ms: u32,
     /// How long a blocking call spins before it sleeps; 100 by default, `u32::MAX` for always.
     pub spin_us: u32,
-    /// The IP type of service; 0 leaves it to the system.
+    /// The IP type of service; 0 leaves it to the system. A server's counts only on iWARP.
     pub tos: u8,
     /// The device sends again after 4.096 µs times two to this power: 1 to 31; 15 by default.
     pub ack_timeout: u8,

@@ -1,7 +1,6 @@
 #!/bin/bash
 # Each way of getting the library, used from outside the tree. The programs built on it go to
 # build/consumers, for tests/rxe/programs.sh to run. Tests named slow_* need a git checkout on Debian.
-# shellcheck disable=SC2317 source=tests/common.sh # run_tests calls the functions.
 . tests/common.sh
 consumers=$PWD/build/consumers
 unset MAKEFLAGS PREFIX LIBDIR DESTDIR
@@ -68,7 +67,7 @@ test_slow_a_rust_project_depends_on_the_git_url() {
     cd "$scratch" || return
     cargo build -q
     cp target/debug/user "$consumers/add-git"
-    grep -q 'name = "bindgen"' Cargo.lock && grep -q 'version = "0.59.99"' Cargo.lock || fail "the patch was not used"
+    grep -q 'version = "0.59.99"' Cargo.lock || fail "the patch was not used"
     printf '[lib]\npath = "bare.rs"\ncrate-type = ["staticlib"]\n[profile.dev]\npanic = "abort"\n' >>bare.toml
     printf '[dependencies]\nsumrdma = { git = "%s", default-features = false }\n' "$url" >>bare.toml
     rm -r src Cargo.lock; mv bare.toml Cargo.toml

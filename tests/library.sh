@@ -1,6 +1,5 @@
 #!/bin/bash
 # What is built, looked at without a device: symbols, sizes, the header, costs and arguments.
-# shellcheck disable=SC2317 source=tests/common.sh # run_tests calls the functions.
 . tests/common.sh
 
 # link_bare FEATURES...: link the core into tests/no_std.rs.

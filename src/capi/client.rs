@@ -1,4 +1,7 @@
 //! The C client. Each `unsafe` block rests on the header's rules for pointers.
+//!
+//! A request may be a polled reply, whose buffer the call then posts again while the slice is still
+//! in scope. The core copies a request before it posts anything, and never reads it afterwards.
 
 use super::object::{Kind, Line, Object, Report, array, bytes, no_object, text};
 use super::types::{code, sumrdma_counters, sumrdma_options, write_counters};

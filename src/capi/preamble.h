@@ -17,6 +17,9 @@
 // share nothing. After fork, the child must neither use nor close the parent's objects. Every
 // descriptor is closed on exec.
 //
+// iWARP. There the kernel makes a connect wait for TCP, and makes the end of an unanswered one wait
+// for the driver, so these two can outlast the timeout and block a poll.
+//
 // Callbacks. They run inside sumrdma_serve, sumrdma_server_poll and sumrdma_server_close, and must
 // return: no longjmp and no exception. On their own server those three and sumrdma_listen fail with
 // SUMRDMA_WRONG_STATE. Every other call works, on any object.

@@ -141,7 +141,8 @@ pub struct sumrdma_options {
     /// How long a blocking call spins before it sleeps; 100 by default, or SUMRDMA_SPIN_NEVER or
     /// SUMRDMA_SPIN_ALWAYS. Spins that catch nothing make later ones rarer.
     pub spin_us: i32,
-    /// The IP type of service; the system's by default.
+    /// The IP type of service; the system's by default. On RoCE and InfiniBand the client's governs
+    /// both directions.
     pub tos: u16,
     /// The device sends again after 4.096 us times two to this power, seven times: up to 31; 15
     /// (134 ms) by default.

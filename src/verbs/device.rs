@@ -131,7 +131,10 @@ impl Devices {
             unsafe {
                 waiter.remove((*channel).fd);
                 ibv_destroy_cq(queue);
-                ibv_destroy_comp_channel(channel);
+                if ibv_destroy_comp_channel(channel) != 0 {
+                    // A removed device fails both calls, and libibverbs then keeps the descriptor.
+                    libc::close((*channel).fd);
+                }
             }
         }
     }

@@ -89,7 +89,7 @@ impl CmId {
         })
     }
 
-    /// Must come before the route is resolved, or the request accepted.
+    /// Must come before the route is resolved, the listener bound, or the request accepted.
     pub fn tune(&self, options: &Options) -> Result {
         if options.tos != 0 {
             self.set(OPTION_TOS, options.tos)?;

@@ -26,6 +26,7 @@ impl Verbs {
 
     fn bind(&mut self, address: SocketAddr, backlog: u32) -> Result<SocketAddr> {
         let id = CmId::new(self.channel, LISTENER)?;
+        id.tune(&self.options)?;
         id.bind(address).map_err(|error| self.explain_address(error))?;
         if address.ip().is_unspecified() {
             device::check_any(self.entries)?;

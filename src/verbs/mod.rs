@@ -132,13 +132,14 @@ impl Verbs {
         Ok(())
     }
 
-    /// The error for an address that does not bind or resolve.
+    /// The error for an address that does not bind, resolve or connect.
     fn explain_address(&self, error: Error) -> Error {
         match error {
             Error::System(_, libc::ENODEV | libc::EADDRNOTAVAIL) => {
                 Error::NotRdma(self.working_address())
             }
             Error::System(_, libc::EADDRINUSE) => Error::PortInUse,
+            Error::System(_, libc::ECONNREFUSED) => Error::NotListening,
             Error::System(
                 _,
                 libc::ETIMEDOUT
@@ -158,6 +159,7 @@ impl Verbs {
         let mut raw = null_mut();
         // SAFETY: a wait noticed the channel, so it exists; it does not block.
         (unsafe { rdma_get_cm_event(self.channel, &mut raw) } == 0).then_some(())?;
+        let cause = errno();
         // SAFETY: the event and its private data live until acknowledged, and its id until we
         // destroy that. Our ids are reliable connections, so `conn` is the union's live member.
         let (id, kind, status, slot, private) = unsafe {
@@ -183,7 +185,11 @@ impl Verbs {
                 started.err().and_then(unresolved)
             }
             RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR => {
-                unresolved(failure("resolving", status.saturating_abs()))
+                // When librdmacm itself fails, as in opening the device, it gives -1 and sets `errno`.
+                unresolved(failure(
+                    "resolving",
+                    if status == -1 { cause } else { status.saturating_abs() },
+                ))
             }
             RDMA_CM_EVENT_ROUTE_RESOLVED => Some(Event::Resolved),
             RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED => {
@@ -274,7 +280,7 @@ unsafe impl Fabric for Verbs {
     }
 
     fn connect(&mut self, link: &mut Link, private: &[u8]) -> Result {
-        link.connect(private)
+        link.connect(private).map_err(|error| self.explain_address(error))
     }
 
     fn establish(&mut self, link: &mut Link) -> Result {

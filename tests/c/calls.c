@@ -106,6 +106,27 @@ TEST(a_deferred_request_holds_up_only_its_frame)
     }
 }
 
+static void reply_to_all(void *userdata, sumrdma_connection connection, uint32_t a, uint32_t b)
+{
+    struct service *service = userdata;
+    (void)connection, (void)a, (void)b;
+    while (service->kept)
+        OK(sumrdma_reply(service->server, service->tickets[--service->kept], 0, "now", 3));
+}
+
+TEST(the_sum_callback_can_answer_a_request_of_its_own_frame)
+{
+    struct service *service = new_service(NULL);
+    OK(sumrdma_on_sum(service->server, reply_to_all, service));
+    resume(service);
+    sumrdma_client *client = connected(service->address, NULL);
+    OK(sumrdma_submit(client, DEFER, NULL, 0, 64, 0));
+    OK(sumrdma_submit(client, SUMRDMA_SUM, "\1\0\0\0\2\0\0", 8, 4, 1));
+    sumrdma_completion done = next_completion(client);
+    CHECK(!done.result && done.reply_size == 3 && !memcmp(done.reply, "now", 3));
+    EQUAL(*(const uint8_t *)next_completion(client).reply, 3);
+}
+
 TEST(a_second_reply_and_a_reply_to_a_gone_client_are_refused)
 {
     struct service *service = start_service(OPTIONS(.clients = 1));

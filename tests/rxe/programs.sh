@@ -1,7 +1,6 @@
 #!/bin/bash
 # The programs, as their users run them, on the RDMA address $ADDR. Tests named guest_* count on the
 # guest's own addresses and devices.
-# shellcheck disable=SC2317 source=tests/common.sh # run_tests calls the functions.
 . tests/common.sh
 host=$ADDR; [[ $ADDR != *:* ]] || host=[$ADDR]
 
@@ -127,7 +126,7 @@ test_guest_64_clients_at_once_beside_an_idle_and_a_killed_one() {
     build/tests/hold "$ADDR" & started+=($!)
     build/tests/hold "$ADDR" & local killed=$!
     eventually awk 'END {exit NR != 2}' "$scratch/out"
-    kill -STOP $killed; started+=($killed)
+    kill -STOP $killed; started+=("$killed")
     for i in $(seq 64); do build/client "$ADDR" "$i" 1000 >"$scratch/$i" & clients+=($!); done
     { kill -KILL $killed; wait $killed; } 2>/dev/null || true
     for i in $(seq 64); do

@@ -1,6 +1,5 @@
 #!/bin/bash
 # The near guest of the soak: a server that must end as it began, and one that is killed at random.
-# shellcheck disable=SC2317 source=tests/common.sh # run_tests calls the functions.
 . tests/common.sh
 
 test_no_wrong_answer_and_no_leak() {
@@ -25,4 +24,4 @@ test_no_wrong_answer_and_no_leak() {
     grep -q '^right [1-9]' "$JOB/results"
 }
 
-run_tests
+run_tests "$@"

@@ -33,6 +33,13 @@ pub fn expected(method: u16, request: &[u8], room: usize) -> (Status, Vec<u8>) {
 }
 
 impl Service {
+    fn release(&mut self, mut server: Control<'_, Simulated>) {
+        if !self.deferred.is_empty() {
+            let (ticket, reply) = self.deferred.remove(0);
+            let _ = server.reply(ticket, Status::OK, &reply);
+        }
+    }
+
     fn note(&mut self, connection: Connection, mark: &[u8]) {
         let client = self
             .connected
@@ -60,15 +67,17 @@ impl Handler<Simulated> for Service {
         }
     }
 
-    fn sum(&mut self, _: Control<'_, Simulated>, connection: Connection, a: u32, _: u32) {
+    fn sum(&mut self, server: Control<'_, Simulated>, connection: Connection, a: u32, b: u32) {
         self.note(connection, &a.to_le_bytes());
+        if b.is_multiple_of(4) {
+            self.release(server);
+        }
     }
 
-    fn call(&mut self, mut server: Control<'_, Simulated>, call: Call<'_>) -> Answer {
+    fn call(&mut self, server: Control<'_, Simulated>, call: Call<'_>) -> Answer {
         self.note(call.ticket.connection, call.request);
-        if call.method == RELEASE && !self.deferred.is_empty() {
-            let (ticket, reply) = self.deferred.remove(0);
-            let _ = server.reply(ticket, Status::OK, &reply);
+        if call.method == RELEASE {
+            self.release(server);
         }
         if call.method == DEFER {
             self.deferred.push((call.ticket, call.request.into()));

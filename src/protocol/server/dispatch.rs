@@ -129,11 +129,12 @@ impl<F: Fabric> Server<F> {
         let buffer = place as u8 as usize;
         let session = self.slots.get(slot).ok_or(GONE)?;
         session.doom?;
-        // The handler may answer earlier requests of this frame.
+        // From here on, handlers may answer the earlier requests of this frame.
         session.frames[buffer].length = place >> 8;
         self.counters.requests += 1;
         let Answer::Now(status, length) = handler.call(Control(self), call) else {
-            self.slots.get(slot).ok_or(GONE)?.frames[buffer].open += 1;
+            let frame = &mut self.slots.get(slot).ok_or(GONE)?.frames[buffer];
+            (frame.open, frame.length) = (frame.open + 1, frame.length + record_size(room) as u32);
             return Ok(Response { status: RESERVED, length: room });
         };
         let response = conclude(status, length, room);

@@ -17,6 +17,9 @@
 // share nothing. After fork, the child must neither use nor close the parent's objects. Every
 // descriptor is closed on exec.
 //
+// iWARP. There the kernel makes a connect wait for TCP, and makes the end of an unanswered one wait
+// for the driver, so these two can outlast the timeout and block a poll.
+//
 // Callbacks. They run inside sumrdma_serve, sumrdma_server_poll and sumrdma_server_close, and must
 // return: no longjmp and no exception. On their own server those three and sumrdma_listen fail with
 // SUMRDMA_WRONG_STATE. Every other call works, on any object.
@@ -134,7 +137,8 @@ typedef struct sumrdma_options {
     // How long a blocking call spins before it sleeps; 100 by default, or SUMRDMA_SPIN_NEVER or
     // SUMRDMA_SPIN_ALWAYS. Spins that catch nothing make later ones rarer.
     int32_t spin_us;
-    // The IP type of service; the system's by default.
+    // The IP type of service; the system's by default. On RoCE and InfiniBand the client's governs
+    // both directions.
     uint16_t tos;
     // The device sends again after 4.096 us times two to this power, seven times: up to 31; 15
     // (134 ms) by default.

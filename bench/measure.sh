@@ -1,0 +1,70 @@
+#!/bin/bash
+# Measure on the RDMA address $ADDR, with the client on CPU 0 and the server on CPU 1. Prints lines of
+# "round kind microseconds [99th percentile]"; the kinds of one round ran next to each other.
+set -uo pipefail
+PATH=$PATH:/usr/sbin:/sbin
+rounds=${ROUNDS:-11} work=$(mktemp -d); trap 'rm -r "$work"' EXIT
+
+# The device of the address, and that address's entry in its table of RoCE v2 GIDs.
+device=$(build/client "$ADDR:1" 0 0 2>&1 | sed -n 's/.* on \([^ ]*\): .*/\1/p')
+gid=$(ibv_devinfo -d "$device" -v | sed -n "s/.*GID\[ *\([0-9]*\)\].*[:[:space:]]$ADDR, RoCE v2/\1/p")
+perftest=(-d "$device" -x "${gid:-0}" -F -N)
+echo "machine $device, Linux $(uname -r), $(nproc) CPUs"
+
+pair() { build/bench/pair "$ADDR" "${@:2}" | sed "s/^/$1/"; }
+listening() { { rdma resource show cm_id | grep "LISTEN.* pid $1 "; ss -ltnp | grep "pid=$1,"; } | grep -q .; }
+
+# peer KIND AWK SERVER... -- CLIENT...: run another project's benchmark, and read its client's output.
+peer() {
+    local kind=$1 reader=$2 server=() pid
+    shift 2
+    until [ "$1" = -- ]; do server+=("$1"); shift; done
+    taskset -c 1 "${server[@]}" &>"$work/server" & pid=$!
+    for _ in $(seq 50); do listening $pid 2>/dev/null && break; sleep 0.1; done
+    if timeout 30 taskset -c 0 "${@:2}" &>"$work/client" && awk "$reader" "$work/client" | grep '^[0-9]' >"$work/figure"; then
+        echo "$round $kind $(tail -n 1 "$work/figure")"
+    else
+        echo "failed $kind $(tail -n 1 "$work/client")"
+    fi
+    { kill $pid; wait $pid; } 2>/dev/null
+}
+
+# Our figure for a round of peers is the mean of a few of its own.
+ours() { build/bench/pair "$ADDR" "$@" | awk -v round="$round" '{sum[$2] += $3; n[$2]++} END {for (kind in n) print round, kind "_beside", sum[kind] / n[kind]}'; }
+
+whole_process() {
+    local start=${EPOCHREALTIME//[!0-9]/}
+    [ "$(taskset -c 0 "${@:2}" 123 456)" = "server ans : 579" ] || { echo "failed $1 no right answer"; return; }
+    echo "$round $1 $((${EPOCHREALTIME//[!0-9]/} - start))"
+}
+
+pair a $((20 * rounds)) ours plain original
+pair b $((4 * rounds)) ours crowd
+pair c $((4 * rounds)) one_cpu one_cpu_no_spin
+
+# The latency tools print half a round trip.
+# shellcheck disable=SC2016 # The dollars are awk's.
+for round in $(seq -f d%g "$rounds"); do
+    peer libfabric '$1 == 8 {print 2 * $7}' fi_pingpong -p verbs -e msg -S 8 -I 2000 -- fi_pingpong -p verbs -e msg -S 8 -I 2000 "$ADDR"
+    peer rsocket '$1 == "custom" {print 2 * $NF}' rstream -b "$ADDR" -S 8 -C 1 -I 2000 -- rstream -s "$ADDR" -S 8 -C 1 -I 2000
+    ours 5 ours plain
+    peer ucx '$1 == 2000 {print 2 * $4, 2 * $2}' ucx_perftest -- ucx_perftest "$ADDR" -t am_lat -x rc_verbs -d "$device:1" -s 8 -n 2000 -w 100 -R 99 -f
+    peer tcp '$1 == "custom" {print 2 * $NF}' rstream -T s -b "$ADDR" -p "75${round#d}" -S 8 -C 1 -I 2000 -- rstream -T s -s "$ADDR" -p "75${round#d}" -S 8 -C 1 -I 2000
+
+    small=(ib_write_bw "${perftest[@]}" -s 8 -n 8192 -l 128 -Q 128 -t 512) large=(ib_write_bw "${perftest[@]}" -s 65536 -n 100)
+    peer ucx_rate '$1 == 8000 {print 1e6 / $NF}' ucx_perftest -- ucx_perftest "$ADDR" -t am_bw -x rc_verbs -d "$device:1" -s 8 -n 8000 -w 100 -f
+    peer rsocket_rate '$1 == "custom" {print $NF}' rstream -b "$ADDR" -S 8 -C 1000 -I 4 -- rstream -s "$ADDR" -S 8 -C 1000 -I 4
+    peer perftest_rate '$1 == 8 {print 1 / $5}' "${small[@]}" -- "${small[@]}" "$ADDR"
+    ours 2 submit add_many large
+    peer perftest_large '$1 == 65536 {print 65536 / 1.048576 / $4}' "${large[@]}" -- "${large[@]}" "$ADDR"
+done
+
+taskset -c 1 build/server --quiet :20000 2>/dev/null & servers=($!)
+taskset -c 1 build/tests/classic original 20001 >/dev/null & servers+=($!)
+sleep 2
+for round in $(seq -f e%g $((6 * rounds))); do
+    whole_process process build/client "$ADDR"
+    whole_process classic_process build/tests/classic original "$ADDR:20001"
+done
+kill "${servers[@]}"
+echo "calls $(bench/system-calls.sh)"
