@@ -56,13 +56,8 @@ struct Direct {
 
 impl Inbox {
     fn new() -> &'static Self {
-        let completions =
-            Ring::new(Completion { id: 0, length: 0, immediate: None, error: None }).into();
-        Box::leak(Box::new(Self {
-            completions,
-            events: RefCell::default(),
-            has_events: false.into(),
-        }))
+        let completions = Ring::new(Completion { id: 0, length: 0, immediate: None, error: None }).into();
+        Box::leak(Box::new(Self { completions, events: RefCell::default(), has_events: false.into() }))
     }
 
     fn tell(&self, event: Event<&'static End>) {
@@ -81,12 +76,7 @@ impl Inbox {
     #[inline(always)]
     fn complete(&self, id: u64, length: usize, immediate: Option<u32>) {
         // SAFETY: there is one thread, and no borrow of the ring outlives its statement.
-        unsafe { &mut *self.completions.get() }.push(Completion {
-            id,
-            length: length as u32,
-            immediate,
-            error: None,
-        });
+        unsafe { &mut *self.completions.get() }.push(Completion { id, length: length as u32, immediate, error: None });
     }
 }
 
@@ -119,11 +109,7 @@ unsafe impl Fabric for Direct {
         let far = self.server.unwrap().0.end();
         far.peer.set(Some(link));
         link.peer.set(Some(far));
-        far.inbox.tell(Event::Request(
-            far,
-            ([192, 0, 2, 1], 1).into(),
-            private.try_into().unwrap(),
-        ));
+        far.inbox.tell(Event::Request(far, ([192, 0, 2, 1], 1).into(), private.try_into().unwrap()));
         self.due = true;
         Ok(())
     }
@@ -204,14 +190,11 @@ fn pipeline(client: &mut Client<Direct>, count: usize) {
     let (mut sent, mut ended) = (0, 0);
     let (method, size, room) = black_box((SUM, 8, 4));
     while ended < count {
-        while sent < count
-            && submit(client, method, &wire::frame::pair(sent as u32, 7)[..size], room, sent as u64)
-        {
+        while sent < count && submit(client, method, &wire::frame::pair(sent as u32, 7)[..size], room, sent as u64) {
             sent += 1;
         }
-        ended += client.poll(256, |tag, reply| {
-            assert!(reply.is_ok_and(|reply| *reply.bytes == (tag as u32 + 7).to_le_bytes()))
-        });
+        ended += client
+            .poll(256, |tag, reply| assert!(reply.is_ok_and(|reply| *reply.bytes == (tag as u32 + 7).to_le_bytes())));
     }
 }
 
@@ -227,8 +210,7 @@ fn main() -> Result {
     let mut all = vec![];
     for _ in 0..clients {
         let fabric = Direct { inbox: Inbox::new(), server: Some((inbox, server)), due: false };
-        let mut client =
-            Client::new(fabric, memory(Client::<Direct>::bytes(&options, 4096)?), &options)?;
+        let mut client = Client::new(fabric, memory(Client::<Direct>::bytes(&options, 4096)?), &options)?;
         client.connect(address)?;
         all.push(client);
     }
@@ -237,9 +219,7 @@ fn main() -> Result {
         match arguments[1].as_str() {
             "lone" => (0..count as u32).for_each(|a| assert!(client.add(a, 7) == Ok(a + 7))),
             "submit" => pipeline(client, count),
-            _ => client.add_many((0..count as u32).map(|a| (a, 7)), |at, sum| {
-                assert!(sum == at as u32 + 7)
-            })?,
+            _ => client.add_many((0..count as u32).map(|a| (a, 7)), |at, sum| assert!(sum == at as u32 + 7))?,
         }
     }
     Ok(())

@@ -2,9 +2,7 @@
 //!
 //! `cargo run --example sum ADDRESS`, with the address of an RDMA device.
 
-use sumrdma::{
-    Answer, Call, Client, Control, Handler, Options, Server, Status, Verbs, lookup, page_size,
-};
+use sumrdma::{Answer, Call, Client, Control, Handler, Options, Server, Status, Verbs, lookup, page_size};
 
 const LENGTH: u16 = 1;
 

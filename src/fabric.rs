@@ -122,13 +122,7 @@ pub unsafe trait Fabric {
     /// The name of a link's device, or nothing while it has none.
     fn device(&self, link: &Self::Link) -> Name;
     /// Gives a link its queues and its memory. Only `exposed` is open to the peer, for writing.
-    fn open(
-        &mut self,
-        link: &mut Self::Link,
-        slot: u16,
-        local: Span,
-        exposed: Option<Span>,
-    ) -> Result<Grant>;
+    fn open(&mut self, link: &mut Self::Link, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant>;
     /// Asks the peer for a connection.
     fn connect(&mut self, link: &mut Self::Link, private: &[u8]) -> Result;
     /// Finishes a connect after [`Event::Accepted`].

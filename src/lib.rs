@@ -38,9 +38,7 @@ pub use memory::Memory;
 pub use options::Options;
 pub use protocol::Counters;
 pub use protocol::client::{Client, Reply};
-pub use protocol::server::{
-    Answer, Call, Change, Connection, Control, Handler, Peer, Server, Ticket,
-};
+pub use protocol::server::{Answer, Call, Change, Connection, Control, Handler, Peer, Server, Ticket};
 #[cfg(feature = "verbs")]
 pub use verbs::{Stopper, Verbs, lookup, page_size};
 pub use wire::frame::{SUM, Status};

@@ -23,8 +23,9 @@ test_the_shared_library_imports_no_allocator() {
 
 test_the_libraries_export_what_the_header_declares_and_no_more() {
     local declared; declared=$(sed -n '/^typedef/d; s/^[a-z].*[ *]\(sumrdma_[a-z_]*\)(.*/\1/p' include/sumrdma.h | sort)
-    same "$(nm -D --defined-only -j build/libsumrdma.so | grep -v '^SUMRDMA_' | sed 's/@@SUMRDMA_[0-9.]*$/ versioned/' | sort)" \
-        "${declared//$'\n'/$' versioned\n'} versioned"
+    nm -D --defined-only -j build/libsumrdma.so | grep -v '^SUMRDMA_' >"$scratch/exports"
+    same "$(grep -v '@@SUMRDMA_[0-9.]*$' "$scratch/exports")" ""
+    same "$(cut -d@ -f1 "$scratch/exports" | sort)" "$declared"
     same "$(nm -g --defined-only -j build/libsumrdma.a | sort)" "$declared"
 }
 

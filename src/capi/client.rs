@@ -55,10 +55,7 @@ unsafe fn borrow<'a>(client: *const sumrdma_client) -> Result<&'a mut Object<Cor
 /// # Safety
 /// As for [`borrow`].
 #[inline(always)]
-unsafe fn with(
-    client: *const sumrdma_client,
-    body: impl FnOnce(&mut Core, &mut Report) -> Result,
-) -> c_int {
+unsafe fn with(client: *const sumrdma_client, body: impl FnOnce(&mut Core, &mut Report) -> Result) -> c_int {
     // SAFETY: by the contract.
     match unsafe { borrow(client) } {
         Ok(Object { inner, report, .. }) => {
@@ -125,8 +122,7 @@ pub unsafe extern "C" fn sumrdma_client_close(client: *mut sumrdma_client) -> c_
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_client_error(client: *mut sumrdma_client) -> *const c_char {
     // SAFETY: the handle is null or an object.
-    unsafe { borrow(client) }
-        .map_or(no_object(client.cast()), |object| object.report.line(object.inner.device()))
+    unsafe { borrow(client) }.map_or(no_object(client.cast()), |object| object.report.line(object.inner.device()))
 }
 
 /// Connects to "HOST", "HOST:PORT" or "[IPv6]:PORT", within the timeout. The port is 20000 by
@@ -135,28 +131,16 @@ pub unsafe extern "C" fn sumrdma_client_error(client: *mut sumrdma_client) -> *c
 /// When a connection fails, everything in flight fails, and so does each later request, with the
 /// same result. Poll what you had submitted; then you can connect again.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_connect(
-    client: *mut sumrdma_client,
-    address: *const c_char,
-) -> c_int {
+pub unsafe extern "C" fn sumrdma_connect(client: *mut sumrdma_client, address: *const c_char) -> c_int {
     // SAFETY: the handle is null or an object, and the address is null or a string.
     unsafe { with(client, |core, report| dial(core, report, text(address)?, None)) }
 }
 
 /// Has the server add two numbers, wrapping at 32 bits.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_add(
-    client: *mut sumrdma_client,
-    a: u32,
-    b: u32,
-    sum: *mut u32,
-) -> c_int {
+pub unsafe extern "C" fn sumrdma_add(client: *mut sumrdma_client, a: u32, b: u32, sum: *mut u32) -> c_int {
     // SAFETY: the handle is null or an object, and `sum` is checked.
-    unsafe {
-        with(client, |core, _| {
-            array(sum, 1).and_then(|sum| core.add(a, b).map(|result| sum.write(result)))
-        })
-    }
+    unsafe { with(client, |core, _| array(sum, 1).and_then(|sum| core.add(a, b).map(|result| sum.write(result)))) }
 }
 
 /// Sets sums[i] to a[i] + b[i] for each i below count, with many frames in flight. sums may be a or
@@ -174,9 +158,7 @@ pub unsafe extern "C" fn sumrdma_add_many(
     unsafe {
         with(client, |core, _| {
             let (a, b, sums) = (array(a, count)?, array(b, count)?, array(sums, count)?);
-            core.add_many((0..count).map(|at| (*a.add(at), *b.add(at))), |at, sum| {
-                *sums.add(at) = sum
-            })
+            core.add_many((0..count).map(|at| (*a.add(at), *b.add(at))), |at, sum| *sums.add(at) = sum)
         })
     }
 }
@@ -201,8 +183,7 @@ pub unsafe extern "C" fn sumrdma_call(
     unsafe {
         with(client, |core, _| {
             let reply = array(reply.cast::<u8>(), reply_capacity)?;
-            let answer =
-                core.call(method_number(method)?, bytes(request, request_size)?, reply_capacity)?;
+            let answer = core.call(method_number(method)?, bytes(request, request_size)?, reply_capacity)?;
             let result = answer.status.result();
             if let Ok(()) | Err(Error::Handler(_)) = result {
                 reply.copy_from(answer.bytes.as_ptr(), answer.bytes.len());
@@ -244,9 +225,7 @@ pub unsafe extern "C" fn sumrdma_submit(
 ) -> c_int {
     // SAFETY: the handle is null or an object, and the request is null or as large as stated.
     unsafe {
-        with(client, |core, _| {
-            core.submit(method_number(method)?, bytes(request, request_size)?, reply_capacity, tag)
-        })
+        with(client, |core, _| core.submit(method_number(method)?, bytes(request, request_size)?, reply_capacity, tag))
     }
 }
 

@@ -2,9 +2,7 @@
 
 use super::object::{Line, explain};
 use super::types::{code, status, sumrdma_result};
-use crate::{
-    Answer, Call, Change, Connection, Control, Handler, Peer, Server, Status, Ticket, Verbs,
-};
+use crate::{Answer, Call, Change, Connection, Control, Handler, Peer, Server, Status, Ticket, Verbs};
 use core::cell::Cell;
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null_mut;
@@ -60,18 +58,15 @@ pub struct sumrdma_event {
 }
 
 /// Sees a sum before its reply leaves.
-pub type sumrdma_sum_fn =
-    Option<unsafe extern "C" fn(userdata: *mut c_void, connection: Connection, a: u32, b: u32)>;
+pub type sumrdma_sum_fn = Option<unsafe extern "C" fn(userdata: *mut c_void, connection: Connection, a: u32, b: u32)>;
 
 /// Serves a request. Returns SUMRDMA_OK, SUMRDMA_LATER, SUMRDMA_UNKNOWN_METHOD,
 /// SUMRDMA_REPLY_TOO_BIG, or an error of its own from SUMRDMA_HANDLER_ERROR to 65535, which may
 /// carry a reply too. The client gets any other value as SUMRDMA_HANDLER_ERROR.
-pub type sumrdma_call_fn =
-    Option<unsafe extern "C" fn(userdata: *mut c_void, request: *mut sumrdma_request) -> c_int>;
+pub type sumrdma_call_fn = Option<unsafe extern "C" fn(userdata: *mut c_void, request: *mut sumrdma_request) -> c_int>;
 
 /// Admits peers and learns what becomes of them. Only for SUMRDMA_EVENT_ADMIT does its result count.
-pub type sumrdma_event_fn =
-    Option<unsafe extern "C" fn(userdata: *mut c_void, event: *const sumrdma_event) -> c_int>;
+pub type sumrdma_event_fn = Option<unsafe extern "C" fn(userdata: *mut c_void, event: *const sumrdma_event) -> c_int>;
 
 /// Cells, because a callback may call back into its server.
 pub(super) struct Hooks {
@@ -109,14 +104,10 @@ impl Hooks {
             Some(Change::Refused(cause)) => (SUMRDMA_EVENT_REFUSED, Some(cause)),
             Some(Change::Disconnected(cause)) => (SUMRDMA_EVENT_DISCONNECTED, Some(cause)),
         };
-        let reason = cause.map_or(Line::new(""), |cause| {
-            explain(Line::<64>::new(peer.address).as_str(), peer.device, cause)
-        });
-        let (address, port, result) = (
-            Line::<64>::new(peer.address.ip()),
-            peer.address.port(),
-            code(cause.map_or(Ok(()), Err)),
-        );
+        let reason =
+            cause.map_or(Line::new(""), |cause| explain(Line::<64>::new(peer.address).as_str(), peer.device, cause));
+        let (address, port, result) =
+            (Line::<64>::new(peer.address.ip()), peer.address.port(), code(cause.map_or(Ok(()), Err)));
         let event = sumrdma_event {
             kind,
             result,

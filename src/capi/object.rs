@@ -52,8 +52,7 @@ impl Write for Writer<'_> {
 
 /// A failure with what is known of its place.
 pub fn explain(address: &str, device: &str, error: Error) -> Line<512> {
-    let (on, colon) =
-        (if device.is_empty() { "" } else { " on " }, if address.is_empty() { "" } else { ": " });
+    let (on, colon) = (if device.is_empty() { "" } else { " on " }, if address.is_empty() { "" } else { ": " });
     Line::new(format_args!("{address}{on}{device}{colon}{error}"))
 }
 
@@ -84,9 +83,7 @@ impl Report {
     }
 
     pub fn line(&mut self, device: &str) -> *const c_char {
-        self.line = self
-            .error
-            .map_or(Line::new("no error"), |error| explain(self.address.as_str(), device, error));
+        self.line = self.error.map_or(Line::new("no error"), |error| explain(self.address.as_str(), device, error));
         self.line.as_ptr()
     }
 }
@@ -119,11 +116,7 @@ impl<T: Kind> Object<T> {
     ///
     /// # Safety
     /// `memory` is null, or `size` bytes that are ours until `close`. As for [`types::options`].
-    pub unsafe fn init(
-        memory: *mut c_void,
-        size: usize,
-        options: *const sumrdma_options,
-    ) -> *mut Self {
+    pub unsafe fn init(memory: *mut c_void, size: usize, options: *const sumrdma_options) -> *mut Self {
         let make = || {
             // SAFETY: by the contract.
             let options = unsafe { types::options(options) }.map_err(|_| libc::EINVAL)?;
@@ -133,14 +126,10 @@ impl<T: Kind> Object<T> {
             }
             // SAFETY: by the contract.
             let mut memory = unsafe { Memory::from_raw(memory.cast(), need) };
-            let home = memory
-                .take(size_of::<Self>(), align_of::<Self>())
-                .map_err(|_| libc::ENOMEM)?
-                .start()
-                .cast::<Self>();
-            let inner = T::new(memory, &options).map_err(|error| {
-                if let Error::System(_, errno) = error { errno } else { libc::EMFILE }
-            })?;
+            let home =
+                memory.take(size_of::<Self>(), align_of::<Self>()).map_err(|_| libc::ENOMEM)?.start().cast::<Self>();
+            let inner = T::new(memory, &options)
+                .map_err(|error| if let Error::System(_, errno) = error { errno } else { libc::EMFILE })?;
             let report = Report { address: Line::new(""), error: None, line: Line::new("") };
             // SAFETY: `home` is aligned room for an object.
             unsafe { home.write(Self { magic: T::MAGIC, inner, report }) };
@@ -192,9 +181,7 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> Result<&'a str> {
 #[inline]
 pub fn array<T>(pointer: *const T, count: usize) -> Result<*mut T> {
     match NonNull::new(pointer.cast_mut()) {
-        _ if count > isize::MAX as usize / size_of::<T>() => {
-            Err(Error::Argument("a size is absurd; check its sign"))
-        }
+        _ if count > isize::MAX as usize / size_of::<T>() => Err(Error::Argument("a size is absurd; check its sign")),
         Some(pointer) if pointer.is_aligned() => Ok(pointer.as_ptr()),
         _ if count == 0 => Ok(NonNull::dangling().as_ptr()),
         Some(_) => Err(Error::Argument("a pointer is misaligned; pass one to its declared type")),

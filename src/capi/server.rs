@@ -30,12 +30,7 @@ impl Kind for Inner {
     fn new(memory: Memory, options: &Options) -> Result<Self> {
         let fabric = Verbs::new(options)?;
         let stopper = fabric.stopper()?;
-        Ok(Self {
-            core: Core::new(fabric, memory, options)?,
-            hooks: Hooks::new(),
-            stopper,
-            bound: Line::new(""),
-        })
+        Ok(Self { core: Core::new(fabric, memory, options)?, hooks: Hooks::new(), stopper, bound: Line::new("") })
     }
 }
 
@@ -44,10 +39,7 @@ impl Kind for Inner {
 ///
 /// # Safety
 /// As for [`Object::find`], and no other thread is using the server, except to stop it.
-unsafe fn with(
-    server: *const sumrdma_server,
-    body: impl FnOnce(&mut Core, &Hooks) -> Result,
-) -> c_int {
+unsafe fn with(server: *const sumrdma_server, body: impl FnOnce(&mut Core, &Hooks) -> Result) -> c_int {
     // SAFETY: by the contract. The report is borrowed only once no callback of this call can run.
     unsafe {
         Object::<Inner>::find(server).map_or_else(
@@ -96,9 +88,7 @@ pub unsafe extern "C" fn sumrdma_server_init(
 pub unsafe extern "C" fn sumrdma_server_close(server: *mut sumrdma_server) -> c_int {
     // SAFETY: the handle is null or an object. After a success no other call on it is running.
     unsafe {
-        match with(server, |core, mut hooks| {
-            outside_callbacks(hooks).map(|()| core.disconnect_all(&mut hooks))
-        }) {
+        match with(server, |core, mut hooks| outside_callbacks(hooks).map(|()| core.disconnect_all(&mut hooks))) {
             0 => code(Object::<Inner>::find(server).map(|object| Object::close(object))),
             failed => failed,
         }
@@ -109,19 +99,13 @@ pub unsafe extern "C" fn sumrdma_server_close(server: *mut sumrdma_server) -> c_
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_server_error(server: *mut sumrdma_server) -> *const c_char {
     // SAFETY: the handle is null or an object, whose report no running call has borrowed.
-    unsafe {
-        Object::<Inner>::find(server)
-            .map_or(no_object(server.cast()), |object| (*object).report.line(""))
-    }
+    unsafe { Object::<Inner>::find(server).map_or(no_object(server.cast()), |object| (*object).report.line("")) }
 }
 
 /// Listens on "ADDRESS", ":PORT", "ADDRESS:PORT" or "[IPv6]:PORT". No address means every device,
 /// present and future, on IPv4 and IPv6. The port is 20000 by default, and 0 means any free one.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_listen(
-    server: *mut sumrdma_server,
-    address: *const c_char,
-) -> c_int {
+pub unsafe extern "C" fn sumrdma_listen(server: *mut sumrdma_server, address: *const c_char) -> c_int {
     // SAFETY: the handle is an object once the body runs, and nothing else borrows these two fields.
     // The address is null or a string.
     unsafe {
@@ -143,9 +127,7 @@ pub unsafe extern "C" fn sumrdma_listen(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_server_address(server: *const sumrdma_server) -> *const c_char {
     // SAFETY: the handle is null or an object.
-    unsafe {
-        Object::<Inner>::find(server).map_or(c"".as_ptr(), |object| (*object).inner.bound.as_ptr())
-    }
+    unsafe { Object::<Inner>::find(server).map_or(c"".as_ptr(), |object| (*object).inner.bound.as_ptr()) }
 }
 
 /// Serves until sumrdma_server_stop. It fails only if the server is not listening, as when the
@@ -153,11 +135,7 @@ pub unsafe extern "C" fn sumrdma_server_address(server: *const sumrdma_server) -
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_serve(server: *mut sumrdma_server) -> c_int {
     // SAFETY: the handle is null or an object.
-    unsafe {
-        with(server, |core, mut hooks| {
-            outside_callbacks(hooks).and_then(|()| core.serve(&mut hooks))
-        })
-    }
+    unsafe { with(server, |core, mut hooks| outside_callbacks(hooks).and_then(|()| core.serve(&mut hooks))) }
 }
 
 /// Ends the running sumrdma_serve, or else the next one. Clients stay connected. This alone may be
@@ -174,11 +152,7 @@ pub unsafe extern "C" fn sumrdma_server_stop(server: *mut sumrdma_server) -> c_i
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_server_poll(server: *mut sumrdma_server) -> c_int {
     // SAFETY: the handle is null or an object.
-    unsafe {
-        with(server, |core, mut hooks| {
-            outside_callbacks(hooks).and_then(|()| core.poll(&mut hooks))
-        })
-    }
+    unsafe { with(server, |core, mut hooks| outside_callbacks(hooks).and_then(|()| core.poll(&mut hooks))) }
 }
 
 /// As sumrdma_client_fd, for sumrdma_server_poll.
@@ -214,10 +188,7 @@ pub unsafe extern "C" fn sumrdma_reply(
 /// Drops a client at the server's next turn. Replies that it has not yet received may be lost.
 /// Returns SUMRDMA_GONE if it has gone already.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_disconnect(
-    server: *mut sumrdma_server,
-    connection: Connection,
-) -> c_int {
+pub unsafe extern "C" fn sumrdma_disconnect(server: *mut sumrdma_server, connection: Connection) -> c_int {
     // SAFETY: the handle is null or an object.
     unsafe { with(server, |core, _| core.disconnect(connection)) }
 }
@@ -230,10 +201,7 @@ pub unsafe extern "C" fn sumrdma_on_sum(
     userdata: *mut c_void,
 ) -> c_int {
     // SAFETY: the handle is null or an object.
-    code(unsafe {
-        Object::<Inner>::find(server)
-            .map(|object| (*object).inner.hooks.sum.set((callback, userdata)))
-    })
+    code(unsafe { Object::<Inner>::find(server).map(|object| (*object).inner.hooks.sum.set((callback, userdata))) })
 }
 
 /// Sets, or with NULL removes, the handler of methods 1 to 65535. Each client's requests reach it in
@@ -245,10 +213,7 @@ pub unsafe extern "C" fn sumrdma_on_call(
     userdata: *mut c_void,
 ) -> c_int {
     // SAFETY: the handle is null or an object.
-    code(unsafe {
-        Object::<Inner>::find(server)
-            .map(|object| (*object).inner.hooks.call.set((callback, userdata)))
-    })
+    code(unsafe { Object::<Inner>::find(server).map(|object| (*object).inner.hooks.call.set((callback, userdata))) })
 }
 
 /// Sets, or with NULL removes, the callback that admits peers and reports connects, refusals and
@@ -260,10 +225,7 @@ pub unsafe extern "C" fn sumrdma_on_connection(
     userdata: *mut c_void,
 ) -> c_int {
     // SAFETY: the handle is null or an object.
-    code(unsafe {
-        Object::<Inner>::find(server)
-            .map(|object| (*object).inner.hooks.event.set((callback, userdata)))
-    })
+    code(unsafe { Object::<Inner>::find(server).map(|object| (*object).inner.hooks.event.set((callback, userdata))) })
 }
 
 /// Reads the server's counters.

@@ -151,8 +151,7 @@ pub struct sumrdma_options {
     pub source: *const c_char,
 }
 
-const BAD_SIZE: Error =
-    Error::Argument("the struct's size field is wrong; set it to sizeof the struct");
+const BAD_SIZE: Error = Error::Argument("the struct's size field is wrong; set it to sizeof the struct");
 
 /// Reads the size that a struct begins with.
 ///
@@ -178,8 +177,7 @@ pub(super) unsafe fn options(pointer: *const sumrdma_options) -> Result<Options>
     }
     let mut known = [0; size_of::<sumrdma_options>()];
     // SAFETY: by the contract.
-    let given =
-        unsafe { core::slice::from_raw_parts(pointer.cast::<u8>(), declared_size(pointer)?) };
+    let given = unsafe { core::slice::from_raw_parts(pointer.cast::<u8>(), declared_size(pointer)?) };
     let (ours, later) = given.split_at(given.len().min(known.len()));
     if ours.len() < known.len() && ours.len() % 4 != 0 || later.iter().any(|&byte| byte != 0) {
         return Err(BAD_SIZE);
@@ -204,9 +202,7 @@ pub(super) unsafe fn options(pointer: *const sumrdma_options) -> Result<Options>
             time => or(time.try_into().map_err(range)?, default.spin_us),
         },
         tos: c.tos.try_into().map_err(range)?,
-        ack_timeout: or(c.ack_timeout.into(), default.ack_timeout.into())
-            .try_into()
-            .map_err(range)?,
+        ack_timeout: or(c.ack_timeout.into(), default.ack_timeout.into()).try_into().map_err(range)?,
         source: source.map(|source| lookup(source?, 0)).transpose()?,
     })
 }
@@ -265,8 +261,7 @@ pub(super) unsafe fn write_counters(from: Counters, to: *mut sumrdma_counters) -
             refusals,
         };
         to.cast::<u8>().write_bytes(0, size);
-        to.cast::<u8>()
-            .copy_from_nonoverlapping((&raw const all).cast(), size.min(size_of_val(&all)));
+        to.cast::<u8>().copy_from_nonoverlapping((&raw const all).cast(), size.min(size_of_val(&all)));
     }
     Ok(())
 }

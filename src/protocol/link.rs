@@ -18,12 +18,7 @@ pub struct Id {
 impl Id {
     #[inline]
     pub fn unpack(id: u64) -> Self {
-        Self {
-            generation: (id >> 32) as u32,
-            slot: (id >> 16) as u16,
-            entries: (id >> 8) as u8,
-            buffer: id as u8,
-        }
+        Self { generation: (id >> 32) as u32, slot: (id >> 16) as u16, entries: (id >> 8) as u8, buffer: id as u8 }
     }
 }
 
@@ -45,15 +40,7 @@ pub struct Link<F: Fabric> {
 impl<F: Fabric> Link<F> {
     pub fn new(handle: F::Link, slot: u16, generation: u32, queues: &Queues) -> Self {
         let (id, free) = (u64::from(generation) << 32 | u64::from(slot) << 16, queues.sends as u8);
-        Self {
-            handle,
-            grant: Grant::default(),
-            busy: Set::EMPTY,
-            id,
-            free,
-            unsignalled: 0,
-            signal_at: free / 2,
-        }
+        Self { handle, grant: Grant::default(), busy: Set::EMPTY, id, free, unsignalled: 0, signal_at: free / 2 }
     }
 
     /// Wipes the spans, so that nobody sees what they held before, and registers them.

@@ -33,11 +33,7 @@ pub struct Counters {
 
 /// The most that `options` allow, on a device that can do everything.
 fn terms(options: &Options) -> Terms {
-    Terms {
-        frames: options.frames as usize,
-        message: options.message_size as usize,
-        immediate: true,
-    }
+    Terms { frames: options.frames as usize, message: options.message_size as usize, immediate: true }
 }
 
 /// Queues for `links` links: two entries a frame, and some for sends not yet signalled.

@@ -30,8 +30,7 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(options: &Options) -> Self {
-        let spin =
-            if options.spin_us == u32::MAX { NEVER } else { u64::from(options.spin_us) * 1000 };
+        let spin = if options.spin_us == u32::MAX { NEVER } else { u64::from(options.spin_us) * 1000 };
         Self { spin, phase: Phase::Working, penalty: 0, skips: 0, next_glance: 0, watched: false }
     }
 

@@ -29,8 +29,7 @@ pub fn lookup(text: &str, port: u16) -> Result<SocketAddr> {
             _ => return Err(Error::UnknownHost),
         }
         let entries = core::iter::successors(list.as_ref(), |entry| entry.ai_next.as_ref());
-        let found =
-            entries.filter_map(|entry| from_c(entry.ai_addr)).min_by_key(SocketAddr::is_ipv6);
+        let found = entries.filter_map(|entry| from_c(entry.ai_addr)).min_by_key(SocketAddr::is_ipv6);
         libc::freeaddrinfo(list);
         found
     };
@@ -54,13 +53,8 @@ pub unsafe fn from_c(address: *const sockaddr) -> Option<SocketAddr> {
             AF_INET6 => {
                 let v6 = address.cast::<sockaddr_in6>().read_unaligned();
                 Some(
-                    SocketAddrV6::new(
-                        v6.sin6_addr.s6_addr.into(),
-                        u16::from_be(v6.sin6_port),
-                        0,
-                        v6.sin6_scope_id,
-                    )
-                    .into(),
+                    SocketAddrV6::new(v6.sin6_addr.s6_addr.into(), u16::from_be(v6.sin6_port), 0, v6.sin6_scope_id)
+                        .into(),
                 )
             }
             _ => None,
@@ -81,18 +75,10 @@ impl Raw {
         match address {
             SocketAddr::V4(v4) => {
                 let sin_addr = libc::in_addr { s_addr: u32::from_ne_bytes(v4.ip().octets()) };
-                Self {
-                    v4: sockaddr_in {
-                        sin_family: AF_INET as _,
-                        sin_port: port,
-                        sin_addr,
-                        sin_zero: [0; 8],
-                    },
-                }
+                Self { v4: sockaddr_in { sin_family: AF_INET as _, sin_port: port, sin_addr, sin_zero: [0; 8] } }
             }
             SocketAddr::V6(v6) => {
-                let (sin6_addr, sin6_scope_id) =
-                    (libc::in6_addr { s6_addr: v6.ip().octets() }, v6.scope_id());
+                let (sin6_addr, sin6_scope_id) = (libc::in6_addr { s6_addr: v6.ip().octets() }, v6.scope_id());
                 Self {
                     v6: sockaddr_in6 {
                         sin6_family: AF_INET6 as _,

@@ -65,12 +65,7 @@ impl Device {
         unsafe {
             let channel = made("ibv_create_comp_channel", ibv_create_comp_channel(context))?;
             let queue = (waiter.add((*channel).fd, Source::Device(index)))
-                .and_then(|()| {
-                    made(
-                        "ibv_create_cq",
-                        ibv_create_cq(context, entries as _, null_mut(), channel, 0),
-                    )
-                })
+                .and_then(|()| made("ibv_create_cq", ibv_create_cq(context, entries as _, null_mut(), channel, 0)))
                 .inspect_err(|_| {
                     waiter.remove((*channel).fd);
                     ibv_destroy_comp_channel(channel);
@@ -82,12 +77,7 @@ impl Device {
 
 impl Devices {
     pub fn new() -> Self {
-        Self {
-            table: heapless::Vec::new(),
-            polling: 0,
-            batch: [const { MaybeUninit::uninit() }; _],
-            unread: 0..0,
-        }
+        Self { table: heapless::Vec::new(), polling: 0, batch: [const { MaybeUninit::uninit() }; _], unread: 0..0 }
     }
 
     /// Counts a new link on a device. Gives the device's index and its queue.
@@ -100,16 +90,12 @@ impl Devices {
         if context.is_null() {
             return Err(Error::DeviceLost);
         }
-        let find = |wanted| {
-            self.table
-                .iter()
-                .position(|entry| entry.as_ref().map(|device| device.context) == wanted)
-        };
+        let find = |wanted| self.table.iter().position(|entry| entry.as_ref().map(|device| device.context) == wanted);
         let index = find(Some(context)).or(find(None)).unwrap_or(self.table.len());
         if index == self.table.len() {
-            self.table.push(None).map_err(|_| {
-                Error::State("clients on over 32 devices; use a server for each device")
-            })?;
+            self.table
+                .push(None)
+                .map_err(|_| Error::State("clients on over 32 devices; use a server for each device"))?;
         }
         let device = match &mut self.table[index] {
             Some(device) => device,
@@ -175,10 +161,7 @@ impl Devices {
             };
             // SAFETY: the context and the queue are alive, and the batch has room.
             let count = entry.as_ref().and_then(|device| unsafe {
-                (*device.context)
-                    .ops
-                    .poll_cq
-                    .map(|poll| poll(device.queue, BATCH as _, self.batch.as_mut_ptr().cast()))
+                (*device.context).ops.poll_cq.map(|poll| poll(device.queue, BATCH as _, self.batch.as_mut_ptr().cast()))
             });
             // A queue that fails gives nothing, and deadlines end its links.
             self.unread = 0..count.unwrap_or(0).max(0) as usize;
@@ -200,10 +183,9 @@ unsafe fn translate(entry: *const ibv_wc) -> Completion {
         IBV_WC_WR_FLUSH_ERR => Some(&Error::Disconnected),
         IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => Some(&Error::PeerLost),
         IBV_WC_LOC_LEN_ERR => Some(&Error::Protocol("a message larger than its buffer")),
-        IBV_WC_REM_ACCESS_ERR
-        | IBV_WC_REM_INV_REQ_ERR
-        | IBV_WC_REM_OP_ERR
-        | IBV_WC_RNR_RETRY_EXC_ERR => Some(&Error::Protocol("its device refused a message")),
+        IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR | IBV_WC_RNR_RETRY_EXC_ERR => {
+            Some(&Error::Protocol("its device refused a message"))
+        }
         _ => Some(&Error::System("a work request", libc::EIO)),
     };
     let mut completion = Completion { id, length: 0, immediate: None, error };
@@ -213,8 +195,7 @@ unsafe fn translate(entry: *const ibv_wc) -> Completion {
         if error.is_none() && (*entry).opcode & ibv_wc_opcode::IBV_WC_RECV != 0 {
             completion.length = (*entry).byte_len;
             let immediate = (*entry).wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0;
-            completion.immediate =
-                immediate.then(|| u32::from_be((*entry).imm_data_invalidated_rkey_union.imm_data));
+            completion.immediate = immediate.then(|| u32::from_be((*entry).imm_data_invalidated_rkey_union.imm_data));
         }
     }
     completion

@@ -24,9 +24,7 @@ impl CmId {
     pub(super) fn new(channel: *mut rdma_event_channel, slot: u16) -> Result<Self> {
         let (mut id, context) = (null_mut(), without_provenance_mut(slot.into()));
         // SAFETY: the channel outlives its ids.
-        check("rdma_create_id", unsafe {
-            rdma_create_id(channel, &mut id, context, rdma_port_space::RDMA_PS_TCP)
-        })?;
+        check("rdma_create_id", unsafe { rdma_create_id(channel, &mut id, context, rdma_port_space::RDMA_PS_TCP) })?;
         Ok(Self(id))
     }
 
@@ -57,15 +55,12 @@ impl CmId {
 
     pub fn device_name(&self) -> Name {
         // SAFETY: libibverbs ends the name with a NUL.
-        let name = self
-            .device()
-            .and_then(|device| unsafe { CStr::from_ptr(device.name.as_ptr()) }.to_str().ok());
+        let name = self.device().and_then(|device| unsafe { CStr::from_ptr(device.name.as_ptr()) }.to_str().ok());
         name.and_then(|name| name.try_into().ok()).unwrap_or_default()
     }
 
     pub fn is_iwarp(&self) -> bool {
-        self.device()
-            .is_some_and(|device| device.transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP)
+        self.device().is_some_and(|device| device.transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP)
     }
 
     /// The local address and the peer's.
@@ -75,18 +70,13 @@ impl CmId {
         unsafe {
             let both = &raw const (*self.0).route.addr;
             let local = from_c((&raw const (*both).src_addr_union).cast());
-            (
-                local.unwrap_or(unknown),
-                from_c((&raw const (*both).dst_addr_union).cast()).unwrap_or(unknown),
-            )
+            (local.unwrap_or(unknown), from_c((&raw const (*both).dst_addr_union).cast()).unwrap_or(unknown))
         }
     }
 
     fn set<T>(&self, option: c_int, mut value: T) -> Result {
         // SAFETY: the id is alive, and the call reads no more than the value's size.
-        check("rdma_set_option", unsafe {
-            rdma_set_option(self.0, 0, option, (&raw mut value).cast(), size_of::<T>())
-        })
+        check("rdma_set_option", unsafe { rdma_set_option(self.0, 0, option, (&raw mut value).cast(), size_of::<T>()) })
     }
 
     /// Must come before the route is resolved, the listener bound, or the request accepted.
@@ -108,18 +98,11 @@ impl CmId {
         check("rdma_listen", unsafe { rdma_listen(self.0, backlog as c_int) })
     }
 
-    pub fn resolve(
-        &self,
-        source: Option<SocketAddr>,
-        peer: SocketAddr,
-        milliseconds: c_int,
-    ) -> Result {
+    pub fn resolve(&self, source: Option<SocketAddr>, peer: SocketAddr, milliseconds: c_int) -> Result {
         let mut source = source.map(Raw::new);
         let source = source.as_mut().map_or(null_mut(), Raw::as_ptr);
         // SAFETY: the id is alive, and the addresses are whole.
-        check("rdma_resolve_addr", unsafe {
-            rdma_resolve_addr(self.0, source, Raw::new(peer).as_ptr(), milliseconds)
-        })
+        check("rdma_resolve_addr", unsafe { rdma_resolve_addr(self.0, source, Raw::new(peer).as_ptr(), milliseconds) })
     }
 
     /// If this fails, destroying the id refuses the peer without a reason.

@@ -49,15 +49,7 @@ pub fn explain_memory(error: Error, need: u64) -> Error {
 
 impl Link {
     pub(super) fn new(id: CmId) -> Self {
-        Self {
-            id,
-            device: None,
-            locked: 0,
-            domain: null_mut(),
-            pair: null_mut(),
-            regions: [null_mut(); 2],
-            key: 0,
-        }
+        Self { id, device: None, locked: 0, domain: null_mut(), pair: null_mut(), regions: [null_mut(); 2], key: 0 }
     }
 
     pub(super) fn open(
@@ -71,42 +63,26 @@ impl Link {
         self.domain = made("ibv_alloc_pd", unsafe { ibv_alloc_pd(self.id.context()) })?;
         let write = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE;
         self.key = self.register(0, local, write)?.0;
-        let exposed = exposed
-            .map(|span| self.register(1, span, write | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE));
+        let exposed = exposed.map(|span| self.register(1, span, write | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE));
         let key = exposed.transpose()?.map_or(0, |keys| keys.1);
         // A device may grant fewer inline bytes than asked, or refuse the request.
-        let inline = self
-            .create_pair(queue, depths, INLINE)
-            .or_else(|_| self.create_pair(queue, depths, 0))?;
+        let inline = self.create_pair(queue, depths, INLINE).or_else(|_| self.create_pair(queue, depths, 0))?;
         self.advance(&[IBV_QPS_INIT])?;
         Ok(Grant { inline: inline as usize, immediate: !self.id.is_iwarp(), key })
     }
 
     /// Gives the local and the remote key.
-    fn register(
-        &mut self,
-        index: usize,
-        span: Span,
-        access: ibv_access_flags,
-    ) -> Result<(u32, u32)> {
+    fn register(&mut self, index: usize, span: Span, access: ibv_access_flags) -> Result<(u32, u32)> {
         // SAFETY: the domain is alive, and the span is lent memory, which outlives the link.
         unsafe {
-            let region = made(
-                "ibv_reg_mr",
-                ibv_reg_mr(self.domain, span.start().cast(), span.size(), access.0 as _),
-            )?;
+            let region = made("ibv_reg_mr", ibv_reg_mr(self.domain, span.start().cast(), span.size(), access.0 as _))?;
             self.regions[index] = region;
             Ok(((*region).lkey, (*region).rkey))
         }
     }
 
     /// Gives the inline size granted.
-    fn create_pair(
-        &mut self,
-        queue: *mut ibv_cq,
-        (sends, receives): (u32, u32),
-        inline: u32,
-    ) -> Result<u32> {
+    fn create_pair(&mut self, queue: *mut ibv_cq, (sends, receives): (u32, u32), inline: u32) -> Result<u32> {
         let cap = ibv_qp_cap {
             max_send_wr: sends,
             max_recv_wr: receives,
@@ -116,13 +92,8 @@ impl Link {
         };
         // SAFETY: zeros are valid attributes; the domain and the queue outlive the pair.
         unsafe {
-            let mut wanted = ibv_qp_init_attr {
-                send_cq: queue,
-                recv_cq: queue,
-                cap,
-                qp_type: ibv_qp_type::IBV_QPT_RC,
-                ..zeroed()
-            };
+            let mut wanted =
+                ibv_qp_init_attr { send_cq: queue, recv_cq: queue, cap, qp_type: ibv_qp_type::IBV_QPT_RC, ..zeroed() };
             self.pair = made("ibv_create_qp", ibv_create_qp(self.domain, &mut wanted))?;
             Ok(wanted.cap.max_inline_data)
         }
@@ -134,10 +105,7 @@ impl Link {
             // SAFETY: zeros are valid attributes; the id and the pair are alive.
             unsafe {
                 let (mut attributes, mut mask) = (ibv_qp_attr { qp_state, ..zeroed() }, 0);
-                check(
-                    "rdma_init_qp_attr",
-                    rdma_init_qp_attr(self.id.raw(), &mut attributes, &mut mask),
-                )?;
+                check("rdma_init_qp_attr", rdma_init_qp_attr(self.id.raw(), &mut attributes, &mut mask))?;
                 // The mask says which of these apply. Neither end reads the other's memory.
                 (attributes.rnr_retry, attributes.retry_cnt) = (RETRIES, RETRIES);
                 (attributes.max_rd_atomic, attributes.max_dest_rd_atomic) = (0, 0);
@@ -185,25 +153,16 @@ impl Link {
 
     #[inline]
     fn element(&self, span: Span) -> ibv_sge {
-        ibv_sge {
-            addr: span.start().expose_provenance() as u64,
-            length: span.size() as u32,
-            lkey: self.key,
-        }
+        ibv_sge { addr: span.start().expose_provenance() as u64, length: span.size() as u32, lkey: self.key }
     }
 
     #[inline]
     pub(super) fn receive(&mut self, wr_id: u64, into: Span) -> Step {
         let mut element = self.element(into);
-        let mut request =
-            ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut element, num_sge: 1 };
+        let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut element, num_sge: 1 };
         // SAFETY: the link is open, and the call copies the request. Every provider has the entry.
-        let result = unsafe {
-            (*(*self.pair).context)
-                .ops
-                .post_recv
-                .map(|post| post(self.pair, &mut request, &mut null_mut()))
-        };
+        let result =
+            unsafe { (*(*self.pair).context).ops.post_recv.map(|post| post(self.pair, &mut request, &mut null_mut())) };
         if result == Some(0) { Ok(()) } else { Err(&Error::System("ibv_post_recv", libc::EIO)) }
     }
 
@@ -215,18 +174,9 @@ impl Link {
         let last = inline | flag(work.signal, ibv_send_flags::IBV_SEND_SIGNALED);
         // An element of no bytes would mean 2 GiB to some devices.
         let request = |element: &mut ibv_sge, opcode, next: *mut ibv_send_wr| {
-            let (num_sge, send_flags) =
-                ((element.length > 0).into(), if next.is_null() { last } else { inline });
+            let (num_sge, send_flags) = ((element.length > 0).into(), if next.is_null() { last } else { inline });
             // SAFETY: zeros are a valid request.
-            ibv_send_wr {
-                wr_id,
-                next,
-                sg_list: element,
-                num_sge,
-                opcode,
-                send_flags,
-                ..unsafe { zeroed() }
-            }
+            ibv_send_wr { wr_id, next, sg_list: element, num_sge, opcode, send_flags, ..unsafe { zeroed() } }
         };
         let (mut send, mut write, mut sent, mut written);
         let mut first = null_mut();
@@ -247,12 +197,8 @@ impl Link {
         }
         // SAFETY: the link is open, the chain lives until the call returns, and its spans are
         // registered. Every provider has the entry.
-        let result = unsafe {
-            (*(*self.pair).context)
-                .ops
-                .post_send
-                .map(|post| post(self.pair, first, &mut null_mut()))
-        };
+        let result =
+            unsafe { (*(*self.pair).context).ops.post_send.map(|post| post(self.pair, first, &mut null_mut())) };
         if result == Some(0) { Ok(()) } else { Err(&Error::System("ibv_post_send", libc::EIO)) }
     }
 

@@ -16,8 +16,7 @@ impl Verbs {
         if address.is_ipv4() || !address.ip().is_unspecified() {
             return self.bind(address, backlog);
         }
-        address
-            .set_port(self.bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), backlog)?.port());
+        address.set_port(self.bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), backlog)?.port());
         match self.bind(address, backlog) {
             Ok(_) | Err(Error::System(_, libc::EAFNOSUPPORT)) => Ok(address),
             failed => failed,
@@ -27,7 +26,12 @@ impl Verbs {
     fn bind(&mut self, address: SocketAddr, backlog: u32) -> Result<SocketAddr> {
         let id = CmId::new(self.channel, LISTENER)?;
         id.tune(&self.options)?;
-        id.bind(address).map_err(|error| self.explain_address(error))?;
+        id.bind(address).map_err(|error| match error {
+            // A clash that involves a wildcard has the errno of an address that is not ours.
+            Error::System(_, libc::EADDRNOTAVAIL) if self.probe(address).is_some() => Error::PortInUse,
+            Error::System(_, libc::EACCES) => Error::Argument("this port needs root; choose one above 1023"),
+            _ => self.explain_address(error),
+        })?;
         if address.ip().is_unspecified() {
             device::check_any(self.entries)?;
         } else if id.context().is_null() {
@@ -43,12 +47,15 @@ impl Verbs {
         Ok(bound)
     }
 
+    /// An id bound to any free port of `address`.
+    fn probe(&self, mut address: SocketAddr) -> Option<CmId> {
+        address.set_port(0);
+        CmId::new(self.channel, 0).ok().filter(|id| id.bind(address).is_ok())
+    }
+
     /// A local address with an RDMA device behind it.
     pub(super) fn working_address(&self) -> Option<IpAddr> {
-        let has_device = |address: &SocketAddr| {
-            CmId::new(self.channel, 0)
-                .is_ok_and(|id| id.bind(*address).is_ok() && !id.context().is_null())
-        };
+        let has_device = |address: &SocketAddr| self.probe(*address).is_some_and(|id| !id.context().is_null());
         let mut list = null_mut();
         // SAFETY: the list is read before it is freed, and its addresses are whole or null.
         unsafe {

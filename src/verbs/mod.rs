@@ -2,6 +2,7 @@
 
 mod address;
 mod device;
+mod events;
 mod id;
 mod link;
 mod listener;
@@ -10,17 +11,14 @@ mod waiter;
 pub use address::lookup;
 pub use waiter::Stopper;
 
-use crate::fabric::{
-    Completion, Event, Fabric, Grant, LISTENER, Name, Private, Queues, Span, Step, Work,
-};
+use crate::fabric::{Completion, Event, Fabric, Grant, LISTENER, Name, Queues, Span, Step, Work};
 use crate::{Error, Options, Result};
 use core::ffi::c_int;
 use core::net::SocketAddr;
-use core::ptr::{self, null_mut};
+use core::ptr::null_mut;
 use device::Devices;
 use id::CmId;
 use link::Link;
-use rdma_sys::rdma_cm_event_type::*;
 use rdma_sys::*;
 use waiter::{Source, Waiter};
 
@@ -117,17 +115,11 @@ impl Verbs {
         // SAFETY: the call has no preconditions.
         let channel = made("rdma_create_event_channel", unsafe { rdma_create_event_channel() });
         let channel = channel.map_err(|error| match error {
-            Error::System(_, libc::ENODEV | libc::ENOENT | libc::ENOSYS | libc::EPERM) => {
-                Error::NoDevice
-            }
+            Error::System(_, libc::ENODEV | libc::ENOENT | libc::ENOSYS | libc::EPERM) => Error::NoDevice,
             _ => error,
         })?;
         // SAFETY: the channel was just made, and has no ids.
-        unsafe {
-            self.waiter
-                .add((*channel).fd, Source::Events)
-                .inspect_err(|_| rdma_destroy_event_channel(channel))?
-        };
+        unsafe { self.waiter.add((*channel).fd, Source::Events).inspect_err(|_| rdma_destroy_event_channel(channel))? };
         self.channel = channel;
         Ok(())
     }
@@ -135,84 +127,15 @@ impl Verbs {
     /// The error for an address that does not bind, resolve or connect.
     fn explain_address(&self, error: Error) -> Error {
         match error {
-            Error::System(_, libc::ENODEV | libc::EADDRNOTAVAIL) => {
-                Error::NotRdma(self.working_address())
-            }
+            Error::System(_, libc::ENODEV | libc::EADDRNOTAVAIL) => Error::NotRdma(self.working_address()),
             Error::System(_, libc::EADDRINUSE) => Error::PortInUse,
             Error::System(_, libc::ECONNREFUSED) => Error::NotListening,
             Error::System(
                 _,
-                libc::ETIMEDOUT
-                | libc::ENETUNREACH
-                | libc::EHOSTUNREACH
-                | libc::ENETDOWN
-                | libc::ENODATA
-                | libc::ENXIO,
+                libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ENETDOWN | libc::ENODATA | libc::ENXIO,
             ) => Error::Unreachable,
             _ => error,
         }
-    }
-
-    /// Reads and acknowledges an event at once, as one left unacknowledged blocks a close for ever.
-    #[cold]
-    fn read_event(&mut self) -> Option<(u16, Option<Event<Link>>)> {
-        let mut raw = null_mut();
-        // SAFETY: a wait noticed the channel, so it exists; it does not block.
-        (unsafe { rdma_get_cm_event(self.channel, &mut raw) } == 0).then_some(())?;
-        let cause = errno();
-        // SAFETY: the event and its private data live until acknowledged, and its id until we
-        // destroy that. Our ids are reliable connections, so `conn` is the union's live member.
-        let (id, kind, status, slot, private) = unsafe {
-            let rdma_cm_event { id, event, status, param: param_t { conn }, .. } = *raw;
-            let length = usize::from(conn.private_data_len).min(Private::new().capacity());
-            let bytes = ptr::slice_from_raw_parts(conn.private_data.cast::<u8>(), length).as_ref();
-            let private = Private::from_slice(bytes.unwrap_or_default()).unwrap_or_default();
-            rdma_ack_cm_event(raw);
-            (id, event, status, (*id).context.addr() as u16, private)
-        };
-        let unresolved = |error| Some(Event::Ended(self.explain_address(error)));
-        let event = match kind {
-            RDMA_CM_EVENT_CONNECT_REQUEST => {
-                let id = CmId::adopt(id);
-                let address = id.addresses().1;
-                Some(Event::Request(Link::new(id), address, private))
-            }
-            RDMA_CM_EVENT_ADDR_RESOLVED => {
-                // SAFETY: the id is alive, as its link has not been closed.
-                let started = check("rdma_resolve_route", unsafe {
-                    rdma_resolve_route(id, self.resolve_ms())
-                });
-                started.err().and_then(unresolved)
-            }
-            RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR => {
-                // When librdmacm itself fails, as in opening the device, it gives -1 and sets `errno`.
-                unresolved(failure(
-                    "resolving",
-                    if status == -1 { cause } else { status.saturating_abs() },
-                ))
-            }
-            RDMA_CM_EVENT_ROUTE_RESOLVED => Some(Event::Resolved),
-            RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED => {
-                Some(Event::Accepted(private))
-            }
-            // 8 is InfiniBand's "invalid service id". iWARP tells the cases apart only by the data.
-            RDMA_CM_EVENT_REJECTED if status == 8 || status < 0 && private.is_empty() => {
-                Some(Event::Ended(Error::NotListening))
-            }
-            RDMA_CM_EVENT_REJECTED => Some(Event::Rejected(private)),
-            RDMA_CM_EVENT_UNREACHABLE => Some(Event::Ended(Error::Timeout)),
-            RDMA_CM_EVENT_CONNECT_ERROR => Some(Event::Ended(Error::PeerLost)),
-            RDMA_CM_EVENT_DISCONNECTED => Some(Event::Ended(Error::Disconnected)),
-            RDMA_CM_EVENT_ADDR_CHANGE => Some(Event::Moved),
-            RDMA_CM_EVENT_DEVICE_REMOVAL => {
-                if slot == LISTENER {
-                    self.listeners.clear();
-                }
-                Some(Event::Ended(Error::DeviceLost))
-            }
-            _ => None,
-        };
-        Some((slot, event))
     }
 
     /// Long enough for a slow neighbour, and short enough to try again within the timeout.
@@ -245,8 +168,7 @@ unsafe impl Fabric for Verbs {
         self.prepare(queues)?;
         let id = CmId::new(self.channel, 0)?;
         id.tune(&self.options)?;
-        id.resolve(self.options.source, address, self.resolve_ms())
-            .map_err(|error| self.explain_address(error))?;
+        id.resolve(self.options.source, address, self.resolve_ms()).map_err(|error| self.explain_address(error))?;
         Ok(Link::new(id))
     }
 
@@ -254,28 +176,18 @@ unsafe impl Fabric for Verbs {
         link.id.device_name()
     }
 
-    fn open(
-        &mut self,
-        link: &mut Link,
-        slot: u16,
-        local: Span,
-        exposed: Option<Span>,
-    ) -> Result<Grant> {
-        let pages = |span: Span| {
-            (span.start().addr() % page_size() + span.size()).next_multiple_of(page_size())
-        };
+    fn open(&mut self, link: &mut Link, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant> {
+        let pages = |span: Span| (span.start().addr() % page_size() + span.size()).next_multiple_of(page_size());
         link.locked = (pages(local) + exposed.map_or(0, pages)) as u64;
         self.locked += link.locked;
         link.id.set_slot(slot);
         if exposed.is_some() {
             link.id.tune(&self.options)?;
         }
-        let opened = self.devices.acquire(link.id.context(), self.entries, &self.waiter).and_then(
-            |(device, queue)| {
-                link.device = Some(device);
-                link.open(queue, (self.sends, self.receives), local, exposed)
-            },
-        );
+        let opened = self.devices.acquire(link.id.context(), self.entries, &self.waiter).and_then(|(device, queue)| {
+            link.device = Some(device);
+            link.open(queue, (self.sends, self.receives), local, exposed)
+        });
         opened.map_err(|error| link::explain_memory(error, self.locked))
     }
 

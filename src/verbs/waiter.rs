@@ -107,16 +107,12 @@ impl Waiter {
 
     pub fn stopper(&self) -> Result<Stopper> {
         // SAFETY: the descriptor is open.
-        Descriptor::new("fcntl", unsafe { libc::fcntl(self.bell.0, libc::F_DUPFD_CLOEXEC, 0) })
-            .map(Stopper)
+        Descriptor::new("fcntl", unsafe { libc::fcntl(self.bell.0, libc::F_DUPFD_CLOEXEC, 0) }).map(Stopper)
     }
 
     /// Watches the descriptor of a channel, and makes it non-blocking.
     pub fn add(&self, descriptor: c_int, source: Source) -> Result {
-        self.insert(
-            descriptor,
-            if let Source::Device(index) = source { index as u64 } else { EVENTS },
-        )
+        self.insert(descriptor, if let Source::Device(index) = source { index as u64 } else { EVENTS })
     }
 
     fn insert(&self, descriptor: c_int, key: u64) -> Result {
@@ -124,10 +120,7 @@ impl Waiter {
         // SAFETY: both descriptors are open, and the second call reads one event.
         unsafe {
             check("fcntl", libc::fcntl(descriptor, libc::F_SETFL, libc::O_NONBLOCK))?;
-            check(
-                "epoll_ctl",
-                libc::epoll_ctl(self.set.0, libc::EPOLL_CTL_ADD, descriptor, &mut event),
-            )
+            check("epoll_ctl", libc::epoll_ctl(self.set.0, libc::EPOLL_CTL_ADD, descriptor, &mut event))
         }
     }
 
@@ -142,9 +135,7 @@ impl Waiter {
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; super::device::MAX_DEVICES + 3];
         let milliseconds = nanoseconds.div_ceil(1_000_000).try_into().unwrap_or(-1);
         // SAFETY: the call writes no more events than there is room for.
-        let count = unsafe {
-            libc::epoll_wait(self.set.0, events.as_mut_ptr(), events.len() as c_int, milliseconds)
-        };
+        let count = unsafe { libc::epoll_wait(self.set.0, events.as_mut_ptr(), events.len() as c_int, milliseconds) };
         for event in &events[..count.max(0) as usize] {
             match event.u64 {
                 EVENTS => noticed(Source::Events),
@@ -168,16 +159,10 @@ impl Waiter {
         if time == 0 && !core::mem::replace(&mut self.rung, true) {
             self.bell.add(1);
         } else if time != 0 && time < self.timer_at {
-            let it_value =
-                libc::timespec { tv_sec: (time / SECOND) as _, tv_nsec: (time % SECOND) as _ };
-            let setting = libc::itimerspec {
-                it_interval: libc::timespec { tv_sec: 0, tv_nsec: 0 },
-                it_value,
-            };
+            let it_value = libc::timespec { tv_sec: (time / SECOND) as _, tv_nsec: (time % SECOND) as _ };
+            let setting = libc::itimerspec { it_interval: libc::timespec { tv_sec: 0, tv_nsec: 0 }, it_value };
             // SAFETY: the descriptor is open, and the call reads one setting.
-            unsafe {
-                libc::timerfd_settime(self.timer.0, libc::TFD_TIMER_ABSTIME, &setting, null_mut())
-            };
+            unsafe { libc::timerfd_settime(self.timer.0, libc::TFD_TIMER_ABSTIME, &setting, null_mut()) };
             self.timer_at = time;
         }
     }

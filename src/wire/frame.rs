@@ -98,18 +98,13 @@ impl Request {
     #[inline]
     pub fn read(records: &[u8]) -> Option<(Self, &[u8], &[u8])> {
         let (header, payload, rest) = split(records)?;
-        Some((
-            Self { method: header as u16, length: payload.len(), room: (header >> 40) as usize },
-            payload,
-            rest,
-        ))
+        Some((Self { method: header as u16, length: payload.len(), room: (header >> 40) as usize }, payload, rest))
     }
 
     /// The bytes of the header.
     #[inline]
     pub fn encode(self) -> [u8; HEAD] {
-        (u64::from(self.method) | (self.length as u64) << 16 | (self.room as u64) << 40)
-            .to_le_bytes()
+        (u64::from(self.method) | (self.length as u64) << 16 | (self.room as u64) << 40).to_le_bytes()
     }
 }
 
@@ -183,9 +178,7 @@ pub fn pair(a: u32, b: u32) -> [u8; 8] {
 /// sum there, and nothing left over.
 #[inline]
 pub fn answers(mut requests: &[u8], mut replies: &[u8]) -> bool {
-    let is_lone = |records: &[u8], header| {
-        records.len() == 2 * HEAD && records.first_chunk() == Some(&header)
-    };
+    let is_lone = |records: &[u8], header| records.len() == 2 * HEAD && records.first_chunk() == Some(&header);
     if is_lone(requests, Request::sums(1).encode()) && is_lone(replies, Response::SUM.encode()) {
         return true;
     }

@@ -40,16 +40,13 @@ impl Terms {
         if !private.starts_with(MAGIC) {
             return Ok(None);
         }
-        let [newest, oldest, abilities, f0, f1, message @ ..] =
-            field::<9>(private, 7).ok_or(Error::Incompatible)?;
+        let [newest, oldest, abilities, f0, f1, message @ ..] = field::<9>(private, 7).ok_or(Error::Incompatible)?;
         let terms = Self {
             frames: u16::from_le_bytes([f0, f1]).into(),
             message: u32::from_le_bytes(message) as usize,
             immediate: abilities & 1 != 0,
         };
-        let usable = (oldest..=newest).contains(&VERSION)
-            && terms.frames > 0
-            && terms.message >= MIN_MESSAGE;
+        let usable = (oldest..=newest).contains(&VERSION) && terms.frames > 0 && terms.message >= MIN_MESSAGE;
         usable.then_some(Some(terms)).ok_or(Error::Incompatible)
     }
 

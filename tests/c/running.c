@@ -63,6 +63,7 @@ TEST(a_port_in_use_and_one_without_a_listener_are_told_apart)
     sumrdma_server *second = new_server(NULL);
     CHECK(atoi(strrchr(service->address, ':') + 1) > 0);
     EQUAL(sumrdma_listen(second, service->address), SUMRDMA_PORT_IN_USE);
+    EQUAL(sumrdma_listen(second, strrchr(service->address, ':')), SUMRDMA_PORT_IN_USE);
     OK(sumrdma_server_close(service->server));
     EQUAL(sumrdma_connect(new_client(NULL), service->address), SUMRDMA_NOT_LISTENING);
     OK(sumrdma_listen(second, service->address));

@@ -115,9 +115,13 @@ test_guest_failures_of_addresses_and_memory() {
     fails 1 "localhost.*no RDMA device serves this address; .*192.0.2.1" build/client localhost 1 2
     fails 1 "localhost: no RDMA device serves this address; .*192.0.2.1" build/server localhost
     fails 1 "no RDMA device serves this address; .*192.0.2.1" build/server 192.0.2.200
-    cp build/sumrdma-client "$scratch"; chmod 755 "$scratch"
+    cp build/sumrdma-{client,server} "$scratch"; chmod 755 "$scratch"
+    as_user() { prlimit --memlock="$1" setpriv --reuid 65534 "${@:2}" 2>"$scratch/raw"; }
+    # libibverbs prints a warning of its own about a limit of 32 KiB or less.
+    quietly() { as_user "$@" || { local status=$?; grep -v '^libibverbs: \|^    This' "$scratch/raw" >&2; return $status; }; }
     fails 1 "on rxe0: locked memory is too low: the limit is 0 KiB and the need at least 4 KiB; raise" \
-        prlimit --memlock=0 setpriv --reuid 65534 "$scratch/sumrdma-client" "$ADDR" 1 2
+        quietly 0 "$scratch/sumrdma-client" "$ADDR" 1 2
+    fails 1 "this port needs root; choose" quietly 65536 "$scratch/sumrdma-server" :80
 }
 
 test_guest_64_clients_at_once_beside_an_idle_and_a_killed_one() {

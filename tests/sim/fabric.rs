@@ -27,15 +27,9 @@ impl Simulated {
     /// Enters a call that can fail.
     fn attempt(&self, link: Option<usize>) -> Step<RefMut<'_, Network>> {
         let mut network = self.enter();
-        assert!(link.is_none_or(
-            |link| network.links[link].node == self.node && !network.links[link].closed
-        ));
+        assert!(link.is_none_or(|link| network.links[link].node == self.node && !network.links[link].closed));
         network.calls += 1;
-        if network.calls == network.failing_call {
-            Err(&Error::System("a simulated call", 5))
-        } else {
-            Ok(network)
-        }
+        if network.calls == network.failing_call { Err(&Error::System("a simulated call", 5)) } else { Ok(network) }
     }
 
     fn size_queues(&self, queues: &Queues) {
@@ -68,8 +62,7 @@ unsafe impl Fabric for Simulated {
         self.size_queues(queues);
         let mut network = self.attempt(None)?;
         let unlucky = network.lawless && self.node == 1 && network.random.one_in(4);
-        let inbox =
-            [if unlucky { Event::Ended(Error::Unreachable) } else { Event::Resolved }].into();
+        let inbox = [if unlucky { Event::Ended(Error::Unreachable) } else { Event::Resolved }].into();
         network.links.push(Link { node: self.node, client: self.node, inbox, ..Link::default() });
         Ok(network.links.len() - 1)
     }
@@ -78,37 +71,23 @@ unsafe impl Fabric for Simulated {
         "sim0".try_into().unwrap()
     }
 
-    fn open(
-        &mut self,
-        &mut index: &mut usize,
-        slot: u16,
-        local: Span,
-        exposed: Option<Span>,
-    ) -> Result<Grant> {
+    fn open(&mut self, &mut index: &mut usize, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant> {
         let mut network = self.attempt(Some(index))?;
-        let pages = |span: Span| {
-            span.start().addr() / PAGE..(span.start().addr() + span.size()).div_ceil(PAGE)
-        };
-        let open = network
-            .links
-            .iter()
-            .filter(|link| !link.closed)
-            .flat_map(|link| [link.local, link.exposed]);
+        let pages = |span: Span| span.start().addr() / PAGE..(span.start().addr() + span.size()).div_ceil(PAGE);
+        let open = network.links.iter().filter(|link| !link.closed).flat_map(|link| [link.local, link.exposed]);
         for other in open.chain([Some(local)]).flatten().map(pages) {
             assert!(
-                exposed
-                    .map(pages)
-                    .is_none_or(|ours| ours.end <= other.start || other.end <= ours.start),
+                exposed.map(pages).is_none_or(|ours| ours.end <= other.start || other.end <= ours.start),
                 "exposed pages hold something else"
             );
         }
         assert!(
-            exposed
-                .into_iter()
-                .chain([local])
-                .all(|span| bytes(span).iter().all(|&byte| byte == 0)),
+            exposed.into_iter().chain([local]).all(|span| bytes(span).iter().all(|&byte| byte == 0)),
             "memory was not wiped"
         );
+        let node = &network.nodes[self.node];
+        let stale = node.completions.iter().any(|entry| network.links[entry.1].slot == slot);
+        assert!(!stale || node.spare > 0, "a slot was used again before its completions had left the queue");
         let link = &mut network.links[index];
         assert!(link.local.replace(local).is_none());
         (link.slot, link.exposed) = (slot, exposed);
@@ -118,17 +97,14 @@ unsafe impl Fabric for Simulated {
     fn connect(&mut self, &mut index: &mut usize, offer: &[u8]) -> Result {
         let mut network = self.attempt(Some(index))?;
         let (classic, far) = (network.nodes[self.node].classic, network.links.len());
-        let overtakes = network.links.iter().any(|link| {
-            link.node == SERVER && link.client == self.node && link.ready && !link.closed
-        });
-        assert!(
-            !(classic && overtakes) || network.lawless,
-            "a connect overtook a classic disconnect"
-        );
+        let overtakes = network
+            .links
+            .iter()
+            .any(|link| link.node == SERVER && link.client == self.node && link.ready && !link.closed);
+        assert!(!(classic && overtakes) || network.lawless, "a connect overtook a classic disconnect");
         network.links[index].peer = Some(far);
         let address = ([192, 0, 2, self.node as u8], 1).into();
-        let inbox =
-            [Event::Request(far, address, private(if classic { &[] } else { offer }))].into();
+        let inbox = [Event::Request(far, address, private(if classic { &[] } else { offer }))].into();
         network.links.push(Link {
             node: SERVER,
             client: self.node,
@@ -169,14 +145,9 @@ unsafe impl Fabric for Simulated {
         let mut network = self.enter();
         let link = &network.links[index];
         let deserts = network.nodes[self.node].classic
-            && link
-                .peer
-                .is_some_and(|peer| network.links[peer].ready && !network.links[peer].closed)
+            && link.peer.is_some_and(|peer| network.links[peer].ready && !network.links[peer].closed)
             && link.messages != 1;
-        assert!(
-            !link.closed && (!deserts || network.lawless),
-            "a classic server was left without its sum"
-        );
+        assert!(!link.closed && (!deserts || network.lawless), "a classic server was left without its sum");
         network.break_link(index, &Error::Disconnected);
         if network.links[index].peer.is_some_and(|peer| network.links[peer].local.is_some()) {
             network.tell_peer(index, Event::Ended(Error::Disconnected));
@@ -188,14 +159,8 @@ unsafe impl Fabric for Simulated {
     fn receive(&mut self, &mut index: &mut usize, id: u64, into: Span) -> Step {
         let mut network = self.attempt(Some(index))?;
         let (depth, link) = (network.nodes[self.node].receives, &mut network.links[index]);
-        assert!(
-            covers(link.local, into.start().addr(), into.size()),
-            "a receive outside registered memory"
-        );
-        assert!(
-            link.receives.iter().all(|posted| posted.1.start() != into.start()),
-            "a buffer was posted twice"
-        );
+        assert!(covers(link.local, into.start().addr(), into.size()), "a receive outside registered memory");
+        assert!(link.receives.iter().all(|posted| posted.1.start() != into.start()), "a buffer was posted twice");
         assert!(link.receives.len() < depth, "the receive queue overflowed");
         link.receives.push_back((id, into));
         if link.broken {
@@ -209,27 +174,14 @@ unsafe impl Fabric for Simulated {
         let (grant, depth) = (network.nodes[self.node].grant, network.nodes[self.node].sends);
         let link = &mut network.links[index];
         assert!(link.ready && (grant.immediate || work.immediate.is_none()));
-        let write =
-            work.write.map(|(span, to)| (span, Some(to), work.immediate, work.send.is_none()));
-        for (span, target, immediate, last) in
-            write.into_iter().chain(work.send.map(|span| (span, None, None, true)))
-        {
-            assert!(
-                covers(link.local, span.start().addr(), span.size()),
-                "a post outside registered memory"
-            );
+        let write = work.write.map(|(span, to)| (span, Some(to), work.immediate, work.send.is_none()));
+        for (span, target, immediate, last) in write.into_iter().chain(work.send.map(|span| (span, None, None, true))) {
+            assert!(covers(link.local, span.start().addr(), span.size()), "a post outside registered memory");
             assert!(!work.inline || span.size() <= grant.inline, "too much inline data");
             link.entries += 1;
             assert!(link.entries <= depth, "the send queue overflowed");
             let (bytes, source) = (bytes(span).to_vec(), (!work.inline).then_some(span));
-            link.unsent.push_back(Post {
-                id,
-                signal: work.signal && last,
-                target,
-                immediate,
-                bytes,
-                source,
-            });
+            link.unsent.push_back(Post { id, signal: work.signal && last, target, immediate, bytes, source });
         }
         if link.broken {
             network.break_link(index, &Error::Disconnected);
@@ -264,7 +216,7 @@ unsafe impl Fabric for Simulated {
         loop {
             let mut network = self.network.borrow_mut();
             let (over, node) = (network.now >= end, &mut network.nodes[self.node]);
-            if over || node.fired || node.rung || !node.events.is_empty() {
+            if over || node.is_readable() {
                 node.noticed |= !node.events.is_empty();
                 (node.fired, node.rung) = (false, false);
                 return;
@@ -295,12 +247,9 @@ impl Drop for Simulated {
     fn drop(&mut self) {
         let network = self.network.borrow();
         // A request that nobody has read yet goes with the listener.
-        let unread =
-            |index| network.nodes[SERVER].events.iter().any(|event| event.0 == Some(index));
+        let unread = |index| network.nodes[SERVER].events.iter().any(|event| event.0 == Some(index));
         let leaked = |(index, link): (usize, &Link)| {
-            link.node == self.node
-                && !link.closed
-                && (link.local.is_some() || link.inbox.is_empty() && !unread(index))
+            link.node == self.node && !link.closed && (link.local.is_some() || link.inbox.is_empty() && !unread(index))
         };
         assert!(!network.links.iter().enumerate().any(leaked), "a link outlived its fabric");
     }

@@ -16,12 +16,7 @@ fn for_seeds(count: u64, mut test: impl FnMut(u64)) {
     // No unwinding: a client that is dropped would wait on a world that has stopped.
     std::panic::set_hook(Box::new(|failure| {
         let (thread, mut stderr) = (std::thread::current(), std::io::stderr());
-        let _ = writeln!(
-            stderr,
-            "{} {failure}\nfailed with SEED={}",
-            thread.name().unwrap_or("a test"),
-            SEED.get()
-        );
+        let _ = writeln!(stderr, "{} {failure}\nfailed with SEED={}", thread.name().unwrap_or("a test"), SEED.get());
         std::process::exit(1);
     }));
     let only = std::env::var("SEED").ok().map(|seed| seed.parse().unwrap());
@@ -34,10 +29,7 @@ fn for_seeds(count: u64, mut test: impl FnMut(u64)) {
 fn answers_in(weather: Weather, count: u64) {
     let (mut answers, mut runs) = (0, 0);
     for_seeds(count, |seed| (answers, runs) = (answers + run(seed, weather).0, runs + 1));
-    assert!(
-        runs == 1 || answers > 20 * runs,
-        "only {answers} answers: the schedules do too little"
-    );
+    assert!(runs == 1 || answers > 20 * runs, "only {answers} answers: the schedules do too little");
 }
 
 #[test]
@@ -52,10 +44,12 @@ fn in_a_storm_every_request_ends_once_and_bystanders_notice_nothing() {
 
 #[test]
 fn each_call_of_the_fabric_fails_in_turn() {
-    for_seeds(40, |seed| {
-        (1..=run(seed, Weather::Failing(0)).1)
-            .for_each(|call| _ = run(seed, Weather::Failing(call)))
-    });
+    for_seeds(40, |seed| (1..=run(seed, Weather::Failing(0)).1).for_each(|call| _ = run(seed, Weather::Failing(call))));
+}
+
+#[test]
+fn a_moved_address_fails_its_connections_and_is_listened_on_again() {
+    for_seeds(100, schedule::move_address);
 }
 
 #[test]
@@ -63,8 +57,7 @@ fn forged_frames_harm_only_their_connection() {
     for_seeds(10_000, |seed| {
         let mut random = random::Random(seed);
         // Small numbers make headers that are nearly right.
-        let words = (0..random.below(8))
-            .flat_map(|_| [6, 1, 20, 1, 1, 20, 1, 1].map(|end| random.below(end) as u8));
+        let words = (0..random.below(8)).flat_map(|_| [6, 1, 20, 1, 1, 20, 1, 1].map(|end| random.below(end) as u8));
         forge(&[seed as u8].into_iter().chain(words).collect::<Vec<_>>());
     });
 }

@@ -29,8 +29,19 @@ pub struct Node {
     pub fired: bool,
     pub rung: bool,
     pub timer: Option<u64>,
-    /// Whether an edge-triggered epoll would wake.
+    /// Whether something has happened since the last wake-up.
     pub edge: bool,
+}
+
+impl Node {
+    pub fn is_readable(&self) -> bool {
+        self.fired || self.rung || !self.events.is_empty()
+    }
+
+    /// Whether an edge-triggered epoll would wake now.
+    pub fn take_edge(&mut self) -> bool {
+        std::mem::take(&mut self.edge) && self.is_readable()
+    }
 }
 
 pub struct Post {
@@ -89,9 +100,7 @@ pub fn bytes<'a>(span: Span) -> &'a mut [u8] {
 }
 
 pub fn covers(outer: Option<Span>, address: usize, size: usize) -> bool {
-    outer.is_some_and(|outer| {
-        address >= outer.start().addr() && address + size <= outer.start().addr() + outer.size()
-    })
+    outer.is_some_and(|outer| address >= outer.start().addr() && address + size <= outer.start().addr() + outer.size())
 }
 
 pub fn private(bytes: &[u8]) -> Private {
@@ -124,10 +133,7 @@ impl Network {
 
     pub fn check_capacity(&self, node: usize) {
         let node = &self.nodes[node];
-        assert!(
-            node.completions.len() <= node.capacity + node.spare,
-            "the completion queue overran"
-        );
+        assert!(node.completions.len() <= node.capacity + node.spare, "the completion queue overran");
     }
 
     /// Moves a link to its error state, which flushes all its work.
@@ -137,21 +143,14 @@ impl Network {
         let posts = link.unacknowledged.drain(..).chain(link.unsent.drain(..)).map(|post| post.id);
         let ids: Vec<_> = posts.chain(link.receives.drain(..).map(|receive| receive.0)).collect();
         for id in ids {
-            self.complete(
-                index,
-                Completion { id, length: 0, immediate: None, error: Some(error) },
-                0,
-            );
+            self.complete(index, Completion { id, length: 0, immediate: None, error: Some(error) }, 0);
             error = &Error::Disconnected;
         }
         self.check_capacity(self.links[index].node);
     }
 
     pub fn tell_peer(&mut self, link: usize, event: Event<usize>) {
-        if let Some(peer) = self.links[link]
-            .peer
-            .filter(|&peer| !self.links[peer].closed && !self.links[link].silent)
-        {
+        if let Some(peer) = self.links[link].peer.filter(|&peer| !self.links[peer].closed && !self.links[link].silent) {
             self.links[peer].inbox.push_back(event);
         }
     }
@@ -187,8 +186,7 @@ impl Network {
         let (Some(post), Some(peer), false) = (link.unsent.front(), link.peer, link.silent) else {
             return false;
         };
-        let (takes_receive, far) =
-            (post.target.is_none() || post.immediate.is_some(), &self.links[peer]);
+        let (takes_receive, far) = (post.target.is_none() || post.immediate.is_some(), &self.links[peer]);
         if far.closed || far.broken {
             self.break_link(index, &Error::PeerLost);
             return true;
@@ -198,22 +196,14 @@ impl Network {
             return false;
         }
         let post = self.links[index].unsent.pop_front().unwrap();
-        let forged = self
-            .forgery
-            .take_if(|forgery| forgery.0 == post.target.is_some() && post.bytes.len() > 8);
+        let forged = self.forgery.take_if(|forgery| forgery.0 == post.target.is_some() && post.bytes.len() > 8);
         let payload = forged.as_ref().map_or(&post.bytes, |forgery| &forgery.1);
         let far = &mut self.links[peer];
         let landing = match post.target {
             Some(_) if payload.is_empty() => Some(&mut [][..]),
-            Some(to)
-                if to.key as usize == peer + 1
-                    && covers(far.exposed, to.address as usize, payload.len()) =>
-            {
+            Some(to) if to.key as usize == peer + 1 && covers(far.exposed, to.address as usize, payload.len()) => {
                 let exposed = far.exposed.unwrap();
-                Some(
-                    &mut bytes(exposed)[to.address as usize - exposed.start().addr()..]
-                        [..payload.len()],
-                )
+                Some(&mut bytes(exposed)[to.address as usize - exposed.start().addr()..][..payload.len()])
             }
             Some(_) => None,
             None => bytes(far.receives[0].1).get_mut(..payload.len()),
@@ -228,11 +218,7 @@ impl Network {
         landing.copy_from_slice(payload);
         if takes_receive {
             let (id, length) = (far.receives.pop_front().unwrap().0, payload.len() as u32);
-            self.complete(
-                peer,
-                Completion { id, length, immediate: post.immediate, error: None },
-                0,
-            );
+            self.complete(peer, Completion { id, length, immediate: post.immediate, error: None }, 0);
             self.check_capacity(self.links[peer].node);
             self.links[index].messages += 1;
         }
@@ -252,11 +238,7 @@ impl Network {
         link.unsignalled += 1;
         if post.signal {
             let entries = std::mem::take(&mut link.unsignalled);
-            self.complete(
-                index,
-                Completion { id: post.id, length: 0, immediate: None, error: None },
-                entries,
-            );
+            self.complete(index, Completion { id: post.id, length: 0, immediate: None, error: None }, entries);
         }
         true
     }

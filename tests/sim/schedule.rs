@@ -40,11 +40,7 @@ pub fn run(seed: u64, weather: Weather) -> (usize, usize) {
             6 if weather == Weather::Stormy => strike(&mut world),
             7 if weather == Weather::Stormy && world.below(4) == 0 => {
                 let (server, service) = &mut *world.host.borrow_mut();
-                service
-                    .connected
-                    .iter()
-                    .filter(|known| known.1 == 1)
-                    .for_each(|known| _ = server.disconnect(known.0));
+                service.connected.iter().filter(|known| known.1 == 1).for_each(|known| _ = server.disconnect(known.0));
             }
             7..=20 => (0..=world.below(6)).for_each(|_| submit(&mut world, user)),
             _ => (0..=world.below(6)).for_each(|_| _ = world.step()),
@@ -70,18 +66,13 @@ fn after_blocking(world: &mut World, user: usize, since: u64) {
         "a blocking call took too long"
     );
     if world.users[user].victim {
-        world
-            .users
-            .iter_mut()
-            .flat_map(|user| user.owed.values_mut())
-            .for_each(|owed| owed.1 += now - since);
+        world.users.iter_mut().flat_map(|user| user.owed.values_mut()).for_each(|owed| owed.1 += now - since);
     }
 }
 
 fn connect(world: &mut World, user: usize) {
     // The server is sized for each client once, and a bystander must not find it full.
-    let lingering =
-        |client| world.host.borrow().1.connected.iter().filter(|known| known.1 == client).count();
+    let lingering = |client| world.host.borrow().1.connected.iter().filter(|known| known.1 == client).count();
     if lingering(user + 1) > 0 {
         return;
     }
@@ -109,16 +100,13 @@ fn request(world: &mut World, user: usize) -> (u16, Vec<u8>, usize, u64) {
     let method = random.pick(&[SUM, SUM, SUM, SUM, ECHO, ECHO, DEFER, FAIL, RELEASE, UNKNOWN]);
     let sizes = [0, 1, 8, random.below(most + 1), most];
     let size = if method == SUM { 8 } else { random.pick(&sizes) };
-    let bytes =
-        (tag as u32).to_le_bytes().into_iter().chain(random.bytes(size)).take(size).collect();
-    let room =
-        if method == SUM { 4 } else { random.pick(&[size, size, size + 11, size / 2, 1000]) };
+    let bytes = (tag as u32).to_le_bytes().into_iter().chain(random.bytes(size)).take(size).collect();
+    let room = if method == SUM { 4 } else { random.pick(&[size, size, size + 11, size / 2, 1000]) };
     (method, bytes, room, tag)
 }
 
 fn refusal_is_fair(world: &World, user: usize, error: Error) {
-    let fair = matches!(error, Error::State(_) | Error::Classic)
-        || error == Error::Closed && world.users[user].leaving;
+    let fair = matches!(error, Error::State(_) | Error::Classic) || error == Error::Closed && world.users[user].leaving;
     assert!(fair || world.users[user].victim, "a bystander was refused with {error:?}");
 }
 
@@ -136,8 +124,7 @@ fn submit(world: &mut World, user: usize) {
 fn block(world: &mut World, user: usize) {
     before_blocking(world, user);
     let (method, bytes, room, _) = request(world, user);
-    let pairs: Vec<_> =
-        (0..world.below(30)).map(|_| (world.tag() as u32, world.below(1 << 32) as u32)).collect();
+    let pairs: Vec<_> = (0..world.below(30)).map(|_| (world.tag() as u32, world.below(1 << 32) as u32)).collect();
     let since = world.network.borrow().now;
     let many = world.below(2) == 0;
     let client = &mut world.users[user].client;
@@ -148,15 +135,10 @@ fn block(world: &mut World, user: usize) {
         ((Status::OK, wanted), result.map(|()| (Status::OK, sums.concat())))
     } else {
         let wanted = expected(method, &bytes, room.min(client.message_size()));
-        (
-            wanted,
-            client.call(method, &bytes, room).map(|reply| (reply.status, reply.bytes.to_vec())),
-        )
+        (wanted, client.call(method, &bytes, room).map(|reply| (reply.status, reply.bytes.to_vec())))
     };
     match got {
-        Ok((status, bytes)) => {
-            world.users[user].judge(&wanted, Ok(Reply { status, bytes: &bytes }))
-        }
+        Ok((status, bytes)) => world.users[user].judge(&wanted, Ok(Reply { status, bytes: &bytes })),
         Err(error) => refusal_is_fair(world, user, error),
     }
     after_blocking(world, user, since);
@@ -165,15 +147,13 @@ fn block(world: &mut World, user: usize) {
 /// Does one bad thing to an end, open or closed, of one of the first client's connections.
 fn strike(world: &mut World) {
     let network = &mut *world.network.borrow_mut();
-    let ends: Vec<_> =
-        (0..network.links.len()).filter(|&index| network.links[index].client == 1).collect();
+    let ends: Vec<_> = (0..network.links.len()).filter(|&index| network.links[index].client == 1).collect();
     let Some(&index) = ends.iter().rev().nth(network.random.below(4)) else { return };
     let (link, random) = (&mut network.links[index], &mut network.random);
     let (node, noise) = (link.node, private(&random.bytes(32)));
     if link.closed {
         // Late news of a link whose slot may have a new tenant.
-        let (error, length) =
-            (random.pick(&[None, Some(&Error::Disconnected)]), random.pick(&[0, 4, 24]));
+        let (error, length) = (random.pick(&[None, Some(&Error::Disconnected)]), random.pick(&[0, 4, 24]));
         for id in link.ids.clone().into_iter().rev().take(1 + random.below(2)) {
             network.nodes[node].spare += 1;
             network.complete(index, Completion { id, length, immediate: Some(0), error }, 0);
@@ -209,14 +189,30 @@ fn strike(world: &mut World) {
     }
 }
 
+/// Tells the listener, and one end of a framed connection, that the address has moved.
+pub fn move_address(seed: u64) {
+    let mut world = World::new(Network::new(seed), 1);
+    world.network.borrow_mut().nodes[1].classic = false;
+    connect(&mut world, 0);
+    world.settle();
+    let (end, calls) = (seed as usize % 2, world.network.borrow().calls);
+    world.network.borrow_mut().links[end].inbox.push_back(Event::Moved);
+    world.network.borrow_mut().raise(SERVER, None, Event::Moved);
+    world.settle();
+    assert_eq!(world.network.borrow().calls, calls + 1, "the server did not listen again");
+    let client = &mut world.users[0].client;
+    assert_eq!(client.add(1, 2), Err([Error::DeviceLost, Error::Disconnected][end]));
+    assert_eq!(client.connect(ADDRESS).and_then(|()| client.add(1, 2)), Ok(3));
+    world.finish();
+}
+
 /// Has a server, or a client, get `input` in place of a frame. Its first byte chooses which.
 pub fn forge(input: &[u8]) {
     let Some((&choice, frame)) = input.split_first() else { return };
     let mut network = Network::new(u64::from(choice / 4));
     network.lawless = true;
     let mut world = World::new(network, 2);
-    (world.users[0].victim, world.users[0].deceived, world.host.borrow_mut().1.tampered) =
-        (true, true, true);
+    (world.users[0].victim, world.users[0].deceived, world.host.borrow_mut().1.tampered) = (true, true, true);
     (0..2).for_each(|user| connect(&mut world, user));
     world.rest(TIMEOUT / 10);
     // Half the inputs get a valid head, so that their records are read.

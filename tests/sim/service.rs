@@ -41,12 +41,8 @@ impl Service {
     }
 
     fn note(&mut self, connection: Connection, mark: &[u8]) {
-        let client = self
-            .connected
-            .iter()
-            .find(|known| known.0 == connection)
-            .expect("a request without a connection")
-            .1;
+        let client =
+            self.connected.iter().find(|known| known.0 == connection).expect("a request without a connection").1;
         let exempt = self.tampered && client == 1 || mark.len() < 4 || mark[..4] == [0; 4];
         assert!(exempt || self.seen.insert(mark[..4].into()), "a request was served twice");
     }

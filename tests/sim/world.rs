@@ -13,8 +13,7 @@ use std::rc::Rc;
 use sumrdma::fabric::Grant;
 use sumrdma::*;
 
-pub const ADDRESS: SocketAddr =
-    SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 0), 20000));
+pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 0), 20000));
 pub const TIMEOUT: u64 = 5_000_000_000;
 
 pub struct User {
@@ -52,10 +51,7 @@ impl User {
                 self.deceived || (reply.status, reply.bytes) == (wanted.0, &wanted.1),
                 "{reply:?} is not {wanted:?}"
             ),
-            Err(error) => assert!(
-                self.victim || self.leaving && error == Error::Closed,
-                "a bystander got {error:?}"
-            ),
+            Err(error) => assert!(self.victim || self.leaving && error == Error::Closed, "a bystander got {error:?}"),
         }
         self.answers += usize::from(got.is_ok());
     }
@@ -68,15 +64,9 @@ impl World {
         let options: Vec<_> = (0..=clients)
             .map(|node| {
                 let (random, mut options) = (&mut network.random, Options::default());
-                (options.clients, options.frames) =
-                    (clients as u32 + 1, random.pick(&[1, 1, 2, 4, 7]));
-                (options.message_size, options.spin_us) =
-                    (random.pick(&[8, 21, 64, 200, 200]), random.pick(&[0, 3]));
-                let grant = Grant {
-                    inline: random.pick(&[0, 24, 64]),
-                    immediate: !random.one_in(4),
-                    key: 0,
-                };
+                (options.clients, options.frames) = (clients as u32 + 1, random.pick(&[1, 1, 2, 4, 7]));
+                (options.message_size, options.spin_us) = (random.pick(&[8, 21, 64, 200, 200]), random.pick(&[0, 3]));
+                let grant = Grant { inline: random.pick(&[0, 24, 64]), immediate: !random.one_in(4), key: 0 };
                 let classic = node != SERVER && random.one_in(6);
                 network.nodes.push(Node { grant, classic, ..Node::default() });
                 options
@@ -85,8 +75,7 @@ impl World {
         let network = Rc::new(RefCell::new(network));
         let fabric = |node, others| Simulated { network: network.clone(), node, others };
         let lent = lend(&mut memory, Server::<Simulated>::bytes(&options[SERVER], PAGE));
-        let mut server =
-            Server::new(fabric(SERVER, Rc::new(|| false)), lent, &options[SERVER]).unwrap();
+        let mut server = Server::new(fabric(SERVER, Rc::new(|| false)), lent, &options[SERVER]).unwrap();
         while server.listen(ADDRESS).is_err() {}
         server.descriptor();
         let host = Rc::new(RefCell::new((server, Service::default())));
@@ -94,7 +83,7 @@ impl World {
         let others: Rc<dyn Fn() -> bool> = Rc::new(move || {
             let host = weak.upgrade().unwrap();
             let (server, service) = &mut *host.borrow_mut();
-            if std::mem::take(&mut shared.borrow_mut().nodes[SERVER].edge) {
+            if shared.borrow_mut().nodes[SERVER].take_edge() {
                 return server.poll(service).or_else(|_| server.listen(ADDRESS)).is_ok();
             }
             let Some((ticket, reply)) = service.deferred.pop() else { return false };
@@ -104,17 +93,9 @@ impl World {
         });
         let users = (1..=clients).map(|node| {
             let lent = lend(&mut memory, Client::<Simulated>::bytes(&options[node], PAGE));
-            let mut client =
-                Client::new(fabric(node, others.clone()), lent, &options[node]).unwrap();
+            let mut client = Client::new(fabric(node, others.clone()), lent, &options[node]).unwrap();
             client.descriptor();
-            User {
-                client,
-                owed: HashMap::new(),
-                victim: false,
-                deceived: false,
-                leaving: false,
-                answers: 0,
-            }
+            User { client, owed: HashMap::new(), victim: false, deceived: false, leaving: false, answers: 0 }
         });
         Self { users: users.collect(), host, network, next_tag: 1, others, _memory: memory }
     }
@@ -134,14 +115,7 @@ impl World {
         self.users[user].owed.insert(tag, (reply, deadline));
     }
 
-    pub fn submit(
-        &mut self,
-        user: usize,
-        method: u16,
-        request: &[u8],
-        room: usize,
-        tag: u64,
-    ) -> Result {
+    pub fn submit(&mut self, user: usize, method: u16, request: &[u8], room: usize, tag: u64) -> Result {
         let room_given = room.min(self.users[user].client.message_size());
         self.users[user].client.submit(method, request, room, tag)?;
         self.owe(user, tag, expected(method, request, room_given), 1);
@@ -150,22 +124,20 @@ impl World {
 
     /// Polls a client if it has been woken.
     pub fn wake(&mut self, index: usize) -> bool {
-        if !std::mem::take(&mut self.network.borrow_mut().nodes[index + 1].edge) {
+        if !self.network.borrow_mut().nodes[index + 1].take_edge() {
             return false;
         }
         let (limit, mut ended) = (1 + self.below(4), vec![]);
         let user = &mut self.users[index];
-        let count = user.client.poll(limit, |tag, reply| {
-            ended.push((tag, reply.map(|reply| (reply.status, reply.bytes.to_vec()))))
-        });
+        let count = user
+            .client
+            .poll(limit, |tag, reply| ended.push((tag, reply.map(|reply| (reply.status, reply.bytes.to_vec())))));
         assert!(count == ended.len() && count <= limit);
         for (tag, got) in ended {
             let (wanted, _) = user.owed.remove(&tag).expect("a request ended twice");
             user.judge(
                 &wanted,
-                got.as_ref()
-                    .map(|(status, bytes)| Reply { status: *status, bytes })
-                    .map_err(|error| *error),
+                got.as_ref().map(|(status, bytes)| Reply { status: *status, bytes }).map_err(|error| *error),
             );
         }
         true
@@ -212,10 +184,7 @@ impl World {
         let answers = self.users.drain(..).map(|user| user.answers).sum();
         self.rest(3 * TIMEOUT);
         assert_eq!(self.host.borrow().1.connected, [], "a slot was never freed");
-        assert!(
-            self.network.borrow().nodes[SERVER].timer.is_none(),
-            "a server without clients still wakes"
-        );
+        assert!(self.network.borrow().nodes[SERVER].timer.is_none(), "a server without clients still wakes");
         answers
     }
 }

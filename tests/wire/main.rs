@@ -39,12 +39,9 @@ fn handshake_bytes() {
     let locked = |remote| Error::LockedMemory { remote, need: 81920, limit: 65536 };
     let bytes = golden("73 75 6d 72 64 6d 61 04 00 40 01 00 00 00 00 00 00 00 01 00 00 00 00 00");
     assert_eq!((refusal(locked(false)).to_vec(), refused(&bytes)), (bytes, locked(true)));
-    for (reason, error) in [
-        (1, Error::ServerFull),
-        (2, Error::Refused),
-        (3, Error::Incompatible),
-        (5, Error::ServerFailed),
-    ] {
+    for (reason, error) in
+        [(1, Error::ServerFull), (2, Error::Refused), (3, Error::Incompatible), (5, Error::ServerFailed)]
+    {
         assert_eq!((refusal(error)[7], refused(&refusal(error))), (reason, error));
     }
 }
@@ -53,8 +50,7 @@ fn handshake_bytes() {
 fn frame_bytes() {
     let head = Head { label: Label::new(2, 1), length: 40 }.encode();
     let call = Request { method: 7, length: 2, room: 16 }.encode();
-    let requests =
-        [head, Request::sums(1).encode(), frame::pair(123, 456), call, *b"hi\0\0\0\0\0\0"];
+    let requests = [head, Request::sums(1).encode(), frame::pair(123, 456), call, *b"hi\0\0\0\0\0\0"];
     let lines = [
         "01 02 00 00 28 00 00 00",
         "00 00 08 00 00 04 00 00",
@@ -63,8 +59,7 @@ fn frame_bytes() {
         "68 69 00 00 00 00 00 00",
     ];
     assert_eq!(requests.concat(), lines.map(golden).concat());
-    let (sum, error) =
-        (Response { status: Status::OK, length: 4 }, Response { status: Status(300), length: 2 });
+    let (sum, error) = (Response { status: Status::OK, length: 4 }, Response { status: Status(300), length: 2 });
     let replies = [head, sum.encode(), frame::pair(579, 0), error.encode(), *b"no\0\0\0\0\0\0"];
     let lines = [
         lines[0],
@@ -76,10 +71,7 @@ fn frame_bytes() {
     assert_eq!(replies.concat(), lines.map(golden).concat());
     assert!(frame::answers(&requests[1..].concat(), &replies[1..].concat()));
     let results = [1, 2, 3, 300].map(|status| Status(status).result().unwrap_err());
-    assert_eq!(
-        results,
-        [Error::UnknownMethod, Error::ReplyTooBig, Error::Handler(256), Error::Handler(300)]
-    );
+    assert_eq!(results, [Error::UnknownMethod, Error::ReplyTooBig, Error::Handler(256), Error::Handler(300)]);
 }
 
 #[test]
@@ -104,9 +96,8 @@ fn addresses() {
 fn holds(property: fn(&[u8]), pieces: &[&[u8]]) {
     let mut random = random::Random(1);
     for _ in 0..50_000 {
-        let input = (0..random.below(12)).flat_map(|_| {
-            if random.one_in(8) { random.bytes(1) } else { random.pick(pieces).to_vec() }
-        });
+        let input = (0..random.below(12))
+            .flat_map(|_| if random.one_in(8) { random.bytes(1) } else { random.pick(pieces).to_vec() });
         property(&input.collect::<Vec<_>>());
     }
 }
@@ -118,16 +109,10 @@ fn any_address() {
 
 #[test]
 fn any_private_data() {
-    holds(
-        properties::private_data,
-        &[b"sumrdma", b"sumrdma\x01\x01", b"\x01", b"\x04\0", b"\0\x10\0\0"],
-    );
+    holds(properties::private_data, &[b"sumrdma", b"sumrdma\x01\x01", b"\x01", b"\x04\0", b"\0\x10\0\0"]);
 }
 
 #[test]
 fn any_frame() {
-    holds(
-        properties::frames,
-        &[&[0; 8], &[0, 0, 8, 0, 0, 4, 0, 0], &[7, 0, 3, 0, 0, 9, 0, 0], &[0; 4]],
-    );
+    holds(properties::frames, &[&[0; 8], &[0, 0, 8, 0, 0, 4, 0, 0], &[7, 0, 3, 0, 0, 9, 0, 0], &[0; 4]]);
 }

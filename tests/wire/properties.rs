@@ -9,9 +9,7 @@ pub fn address(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     match address::split(&text) {
         Ok((host, port)) => {
-            assert!(
-                text.contains(host) && host.len() < 256 && !host.contains(['\0', ' ', '[', ']'])
-            );
+            assert!(text.contains(host) && host.len() < 256 && !host.contains(['\0', ' ', '[', ']']));
             let plain = if host.contains(':') { format!("[{host}]") } else { host.into() };
             let again = port.map_or(plain.clone(), |port| format!("{plain}:{port}"));
             assert_eq!(address::split(&again), Ok((host, port)));

@@ -16,10 +16,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut config = cbindgen::Config::from_file("tools/header/cbindgen.toml")?;
     config.header = Some(std::fs::read_to_string("src/capi/preamble.h")?.trim_end().into());
     let builder = cbindgen::Builder::new().with_config(config);
-    SOURCES
-        .iter()
-        .fold(builder, |builder, source| builder.with_src(source))
-        .generate()?
-        .write(std::io::stdout());
+    SOURCES.iter().fold(builder, |builder, source| builder.with_src(source)).generate()?.write(std::io::stdout());
     Ok(())
 }

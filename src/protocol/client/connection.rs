@@ -144,10 +144,7 @@ impl<F: Fabric> Client<F> {
                 link.open(&mut self.fabric, local, None)?;
                 let offer = Terms { immediate: link.grant.immediate, ..self.most }.encode();
                 self.state = State::Connecting;
-                self.fabric.connect(
-                    &mut link.handle,
-                    if self.wire == Wire::Classic { &[] } else { &offer },
-                )
+                self.fabric.connect(&mut link.handle, if self.wire == Wire::Classic { &[] } else { &offer })
             }
             (Event::Accepted(private), State::Connecting) => self.on_accepted(&private),
             (Event::Rejected(private), _) => Err(handshake::refused(&private)),
@@ -163,8 +160,7 @@ impl<F: Fabric> Client<F> {
 
     fn on_accepted(&mut self, private: &[u8]) -> Result {
         let Some(link) = &mut self.link else { return Ok(()) };
-        self.remote =
-            classic::buffer(private).ok_or(Error::Protocol("an accept with no buffer"))?;
+        self.remote = classic::buffer(private).ok_or(Error::Protocol("an accept with no buffer"))?;
         let answer = Terms::decode(private.get(classic::ACCEPT..).unwrap_or_default())?;
         let offer = Terms { immediate: link.grant.immediate, ..self.most };
         if answer.is_some_and(|terms| self.wire == Wire::Classic || terms.meet(offer) != terms) {
@@ -177,8 +173,7 @@ impl<F: Fabric> Client<F> {
         }
         if self.wire == Wire::Unknown {
             self.wire = if answer.is_some() { Wire::Framed } else { Wire::Classic };
-            self.terms =
-                answer.unwrap_or(Terms { frames: 1, message: MIN_MESSAGE, immediate: false });
+            self.terms = answer.unwrap_or(Terms { frames: 1, message: MIN_MESSAGE, immediate: false });
             self.window.reset(self.terms);
         }
         self.state = if answer.is_some() { State::Open } else { State::Unused };
@@ -219,9 +214,7 @@ impl<F: Fabric> Client<F> {
         let sum = if self.wire == Wire::Classic { self.window.lone_sum() } else { None };
         match self.state {
             // The original server waits for ever on a client that leaves without a sum.
-            State::Unused if sum.is_some() || self.closing => {
-                self.attempt(|client| client.ask(sum))
-            }
+            State::Unused if sum.is_some() || self.closing => self.attempt(|client| client.ask(sum)),
             State::Open | State::Parked | State::Pausing | State::Resolving if self.closing => {
                 self.end(Error::Closed);
             }
@@ -263,8 +256,7 @@ impl<F: Fabric> Client<F> {
         let (index, mut result) = (draft.index(), Ok(()));
         if let (State::Open, Some(link)) = (self.state, &mut self.link) {
             let offset = label.buffer() * self.window.frame_size();
-            let to =
-                Remote { address: self.remote.address.wrapping_add(offset as u64), ..self.remote };
+            let to = Remote { address: self.remote.address.wrapping_add(offset as u64), ..self.remote };
             let work = Work {
                 write: Some((span, to)),
                 immediate: self.terms.immediate.then_some(label.0),

@@ -1,5 +1,6 @@
 //! The client, as its callers see it.
 
+mod blocking;
 mod connection;
 mod window;
 
@@ -7,7 +8,7 @@ use super::link::Link;
 use super::pace::Pace;
 use super::{Counters, queues, terms};
 use crate::fabric::{Fabric, NEVER, Name, Queues, Remote, Span};
-use crate::wire::frame::{self, SUM, Status};
+use crate::wire::frame::{SUM, Status};
 use crate::wire::handshake::Terms;
 use crate::{Error, Memory, Options, Result};
 use connection::{CLASSIC_BYTES, State, Wire};
@@ -105,16 +106,6 @@ impl<F: Fabric> Client<F> {
         })
     }
 
-    /// Connects, within the timeout.
-    pub fn connect(&mut self, peer: SocketAddr) -> Result {
-        self.start(peer)?;
-        while !self.is_settled() {
-            self.await_news();
-        }
-        self.leave();
-        if self.wire == Wire::Unknown { Err(self.cause) } else { Ok(()) }
-    }
-
     /// Starts to connect. The outcome comes from [`Self::poll`], with `tag`.
     pub fn submit_connect(&mut self, peer: SocketAddr, tag: u64) -> Result {
         self.start(peer)?;
@@ -131,9 +122,7 @@ impl<F: Fabric> Client<F> {
             return Err(Error::State("completions of the last connection wait; poll them first"));
         }
         if peer.ip().is_unspecified() || peer.port() == 0 {
-            return Err(Error::Address(
-                "a client needs a host and a port above 0; write HOST[:PORT]",
-            ));
+            return Err(Error::Address("a client needs a host and a port above 0; write HOST[:PORT]"));
         }
         (self.peer, self.wire, self.device) = (peer, Wire::Unknown, Name::new());
         self.dial().inspect_err(|&cause| self.end(cause))
@@ -156,113 +145,6 @@ impl<F: Fabric> Client<F> {
             self.flush();
         }
         self.advance();
-    }
-
-    /// Adds two numbers, wrapping at 32 bits.
-    #[inline]
-    pub fn add(&mut self, a: u32, b: u32) -> Result<u32> {
-        let draft = self.await_frame()?;
-        let draft = self.window.write_sums(draft, &mut [frame::pair(a, b)].into_iter());
-        let reply = self.exchange(draft);
-        match reply.and_then(|reply| self.window.sum(reply)) {
-            Some(sum) => Ok(sum),
-            None => {
-                let reply = self.conclude(reply)?;
-                reply
-                    .status
-                    .result()
-                    .map(|()| reply.bytes.first_chunk().map_or(0, |&sum| u32::from_le_bytes(sum)))
-            }
-        }
-    }
-
-    /// Adds each of `pairs`, and gives `each` the pair's index and its sum, in any order.
-    #[inline]
-    pub fn add_many(
-        &mut self,
-        pairs: impl ExactSizeIterator<Item = (u32, u32)>,
-        mut each: impl FnMut(usize, u32),
-    ) -> Result {
-        let (mut pairs, mut result) = (pairs.map(|(a, b)| frame::pair(a, b)), self.check_open());
-        let (mut sent, mut ended) = (0, 0);
-        self.flush();
-        while ended < sent || result.is_ok() && pairs.len() > 0 {
-            if let Some((first, count, reply)) = self.window.take_own() {
-                let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
-                match reply
-                    .and_then(|reply| reply.status.result().map(|()| reply.bytes.as_chunks().0))
-                {
-                    Ok(sums) => (first as usize..)
-                        .zip(sums)
-                        .for_each(|(at, &sum)| each(at, u32::from_le_bytes(sum))),
-                    Err(error) => {
-                        self.counters.request_errors += count as u64;
-                        result = Err(error);
-                    }
-                }
-                ended += count;
-            } else if self.state == State::Closed {
-                result = Err(self.cause);
-                break;
-            } else if result.is_ok()
-                && pairs.len() > 0
-                && let Some(draft) = self.begin(true)
-            {
-                let draft = self.window.write_sums(draft, &mut pairs);
-                self.window.set_tag(draft, sent as u64);
-                sent += draft.requests as usize;
-                self.send(draft);
-            } else {
-                self.await_news();
-            }
-        }
-        self.leave();
-        result
-    }
-
-    /// Sends a request and waits for a reply of up to `room` bytes.
-    pub fn call(&mut self, method: u16, request: &[u8], room: usize) -> Result<Reply<'_>> {
-        let room = self.check_request(method, request, room)?;
-        let draft = self.await_frame()?;
-        let draft = self.window.write_request(draft, method, request, room);
-        let reply = self.exchange(draft);
-        self.conclude(reply)
-    }
-
-    /// The outcome of [`Self::exchange`].
-    #[inline(never)]
-    fn conclude(&mut self, reply: Option<usize>) -> Result<Reply<'_>> {
-        let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
-        self.counters.request_errors +=
-            u64::from(!reply.is_ok_and(|reply| reply.status == Status::OK));
-        reply
-    }
-
-    /// Waits for a frame that a blocking call can fill.
-    #[inline(always)]
-    fn await_frame(&mut self) -> Result<Draft> {
-        self.flush();
-        loop {
-            self.check_open().inspect_err(|_| self.leave())?;
-            match self.begin(true) {
-                Some(draft) => return Ok(draft),
-                None => self.await_news(),
-            }
-        }
-    }
-
-    /// Sends a frame of one request, and gives the buffer that its reply came in.
-    #[inline(always)]
-    fn exchange(&mut self, draft: Draft) -> Option<usize> {
-        self.send(draft);
-        let reply = loop {
-            match self.window.take_own() {
-                Some((.., reply)) => break reply,
-                None => self.await_news(),
-            }
-        };
-        self.leave();
-        reply
     }
 
     /// Queues a copy of a request, without blocking. It leaves when its frame is full, or at the
@@ -363,9 +245,7 @@ impl<F: Fabric> Client<F> {
             State::Open => Ok(()),
             State::Closed => Err(self.cause),
             _ if self.closing => Err(Error::Closed),
-            _ if self.wire == Wire::Unknown => {
-                Err(Error::State("still connecting; poll for its completion first"))
-            }
+            _ if self.wire == Wire::Unknown => Err(Error::State("still connecting; poll for its completion first")),
             _ => Ok(()),
         }
     }
@@ -375,13 +255,9 @@ impl<F: Fabric> Client<F> {
         self.check_open()?;
         match method {
             SUM if request.len() == 8 && room >= 4 => Ok(4),
-            SUM => Err(Error::Argument(
-                "method 0 is the sum; give it 8 bytes and room for 4, or use another",
-            )),
+            SUM => Err(Error::Argument("method 0 is the sum; give it 8 bytes and room for 4, or use another")),
             _ if self.wire == Wire::Classic => Err(Error::Classic),
-            _ if request.len() > self.terms.message => {
-                Err(Error::RequestTooBig(self.terms.message))
-            }
+            _ if request.len() > self.terms.message => Err(Error::RequestTooBig(self.terms.message)),
             _ => Ok(room.min(self.terms.message)),
         }
     }
@@ -394,11 +270,6 @@ impl<F: Fabric> Client<F> {
             state => state != State::Closed,
         };
         if room { self.window.begin(blocking) } else { None }
-    }
-
-    /// Turns until something happens. The client is not closed, so something will.
-    fn await_news(&mut self) {
-        while !self.turn(true) {}
     }
 
     /// Whether the last connect has an outcome.
@@ -421,8 +292,7 @@ impl<F: Fabric> Client<F> {
 
     #[inline(never)]
     fn set_descriptor(&mut self) {
-        let alarm =
-            if self.window.is_filling() || self.has_completions() { 0 } else { self.alarm() };
+        let alarm = if self.window.is_filling() || self.has_completions() { 0 } else { self.alarm() };
         self.pace.leave(&mut self.fabric, alarm);
     }
 }

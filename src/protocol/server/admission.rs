@@ -19,16 +19,9 @@ const CLASSIC: Terms = Terms { frames: 1, message: MIN_MESSAGE, immediate: false
 impl<F: Fabric> Server<F> {
     /// Fails only if the listener is lost.
     #[cold]
-    pub(super) fn on_event(
-        &mut self,
-        slot: u16,
-        event: Event<F::Link>,
-        handler: &mut impl Handler<F>,
-    ) -> Result {
+    pub(super) fn on_event(&mut self, slot: u16, event: Event<F::Link>, handler: &mut impl Handler<F>) -> Result {
         match (slot, event) {
-            (_, Event::Request(link, address, private)) => {
-                self.on_request(link, address, &private, handler)
-            }
+            (_, Event::Request(link, address, private)) => self.on_request(link, address, &private, handler),
             (_, Event::Stop) => self.stopping = true,
             (LISTENER, Event::Ended(cause)) => {
                 return self.address.take().map_or(Ok(()), |_| Err(cause));
@@ -45,13 +38,7 @@ impl<F: Fabric> Server<F> {
         Ok(())
     }
 
-    fn on_request(
-        &mut self,
-        link: F::Link,
-        address: SocketAddr,
-        offer: &[u8],
-        handler: &mut impl Handler<F>,
-    ) {
+    fn on_request(&mut self, link: F::Link, address: SocketAddr, offer: &[u8], handler: &mut impl Handler<F>) {
         let device = self.fabric.device(&link);
         let mut peer = Peer { connection: Connection::default(), address, device: &device };
         let admitted = Terms::decode(offer).and_then(|offer| {
@@ -66,8 +53,7 @@ impl<F: Fabric> Server<F> {
             Ok(connection) => {
                 peer.connection = connection;
                 self.counters.connections += 1;
-                self.next_sweep =
-                    self.next_sweep.min(self.fabric.now() + self.timeout / u64::from(SWEEPS));
+                self.next_sweep = self.next_sweep.min(self.fabric.now() + self.timeout / u64::from(SWEEPS));
                 Change::Connected
             }
             Err((mut link, cause)) => {
@@ -94,17 +80,13 @@ impl<F: Fabric> Server<F> {
         let local = self.pages.part(start + exposed, used.1);
         let exposed = self.pages.part(start, if offer.is_some() { used.0 } else { 8 });
         let link = Link::new(link, connection.slot as u16, connection.generation, &self.queues);
-        let mut session =
-            Session::new(link, connection, address, offer.is_none(), terms, (exposed, local));
+        let mut session = Session::new(link, connection, address, offer.is_none(), terms, (exposed, local));
         let accepted = session.link.open(&mut self.fabric, local, Some(exposed)).and_then(|()| {
             (0..terms.frames).try_for_each(|_| session.receive(&mut self.fabric))?;
             let grant = session.link.grant;
-            let buffer = classic::accept(Remote {
-                address: exposed.start().expose_provenance() as u64,
-                key: grant.key,
-            });
-            let answer =
-                [buffer, Terms { immediate: terms.immediate && grant.immediate, ..terms }.encode()];
+            let buffer =
+                classic::accept(Remote { address: exposed.start().expose_provenance() as u64, key: grant.key });
+            let answer = [buffer, Terms { immediate: terms.immediate && grant.immediate, ..terms }.encode()];
             let private = answer[..if session.classic { 1 } else { 2 }].as_flattened();
             self.fabric.accept(&mut session.link.handle, private)
         });
@@ -119,18 +101,13 @@ impl<F: Fabric> Server<F> {
     #[cold]
     pub(super) fn release(&mut self, slot: usize, cause: Error, handler: &mut impl Handler<F>) {
         let Some(session) = self.slots.vacate(slot) else { return };
-        let (cause, device) = (
-            session.doom.err().map_or(cause, Error::from),
-            self.fabric.device(&session.link.handle),
-        );
+        let (cause, device) = (session.doom.err().map_or(cause, Error::from), self.fabric.device(&session.link.handle));
         self.fabric.close(session.link.handle);
-        self.counters.connection_errors +=
-            u64::from(cause != Error::Closed && cause != Error::Disconnected);
+        self.counters.connection_errors += u64::from(cause != Error::Closed && cause != Error::Disconnected);
         if self.slots.is_empty() {
             self.next_sweep = NEVER;
         }
-        let peer =
-            Peer { connection: session.connection, address: session.address, device: &device };
+        let peer = Peer { connection: session.connection, address: session.address, device: &device };
         handler.change(Control(self), peer, Change::Disconnected(cause));
     }
 

@@ -45,8 +45,7 @@ impl<F: Fabric> Server<F> {
         session.requests.get(0).snapshot(0, &mut written);
         let (a, b) = classic::operands(written, session.classic_notify(&mut [0; _]));
         // SAFETY: the link wiped the buffer, and `begin` saw that the device is done with it.
-        unsafe { session.replies.get(0).first(4).bytes_mut() }
-            .copy_from_slice(&a.wrapping_add(b).to_be_bytes());
+        unsafe { session.replies.get(0).first(4).bytes_mut() }.copy_from_slice(&a.wrapping_add(b).to_be_bytes());
         self.counters.bytes_received += 8;
         self.counters.requests += 1;
         handler.sum(Control(self), connection, a, b);
@@ -56,12 +55,7 @@ impl<F: Fabric> Server<F> {
     /// Gives the length of the reply.
     #[inline]
     #[allow(unsafe_code)]
-    fn serve_records(
-        &mut self,
-        slot: usize,
-        buffer: usize,
-        handler: &mut impl Handler<F>,
-    ) -> Step<usize> {
+    fn serve_records(&mut self, slot: usize, buffer: usize, handler: &mut impl Handler<F>) -> Step<usize> {
         let session = self.slots.get(slot).ok_or(GONE)?;
         let (connection, serial) = (session.connection, session.frames[buffer].serial);
         let (exposed, replies) = (session.requests.get(buffer), session.replies.get(buffer));
@@ -124,8 +118,7 @@ impl<F: Fabric> Server<F> {
 
     #[inline(never)]
     fn call(&mut self, call: Call<'_>, handler: &mut impl Handler<F>) -> Step<Response> {
-        let (slot, place, room) =
-            (call.ticket.connection.slot as usize, call.ticket.place, call.reply.len());
+        let (slot, place, room) = (call.ticket.connection.slot as usize, call.ticket.place, call.reply.len());
         let buffer = place as u8 as usize;
         let session = self.slots.get(slot).ok_or(GONE)?;
         session.doom?;

@@ -56,8 +56,7 @@ impl<F: Fabric> Server<F> {
         options.check()?;
         let (exposed, local) = slot_bytes(terms(options), page_size);
         let shared = page_size + terms(options).frame_size() + align_of::<Slot<Session<F>>>();
-        let slots =
-            (exposed + local + size_of::<Slot<Session<F>>>()).checked_mul(options.clients as usize);
+        let slots = (exposed + local + size_of::<Slot<Session<F>>>()).checked_mul(options.clients as usize);
         slots
             .and_then(|slots| slots.checked_add(shared))
             .ok_or(Error::Argument("the options need more memory than there can be"))
@@ -138,11 +137,7 @@ impl<F: Fabric> Server<F> {
             self.doom(slot, cause);
             return Err(Error::Gone);
         }
-        if sent == Status::REPLY_TOO_BIG && status != sent {
-            Err(Error::ReplyTooBig)
-        } else {
-            Ok(())
-        }
+        if sent == Status::REPLY_TOO_BIG && status != sent { Err(Error::ReplyTooBig) } else { Ok(()) }
     }
 
     /// Drops a client at the next turn. From now on it gets no reply.
@@ -234,22 +229,16 @@ impl<F: Fabric> Server<F> {
     #[inline]
     fn leave(&mut self) {
         if self.pace.watched {
-            let alarm =
-                if self.slots.any_ready() || self.more_events { 0 } else { self.next_sweep };
+            let alarm = if self.slots.any_ready() || self.more_events { 0 } else { self.next_sweep };
             self.pace.leave(&mut self.fabric, alarm);
         }
     }
 }
 
 /// The session of a connection that is neither gone nor going.
-fn live<F: Fabric>(
-    slots: &mut Slots<Session<F>>,
-    connection: Connection,
-) -> Result<&mut Session<F>> {
+fn live<F: Fabric>(slots: &mut Slots<Session<F>>, connection: Connection) -> Result<&mut Session<F>> {
     let session = slots.get(connection.slot as usize);
-    session
-        .filter(|session| session.connection == connection && session.doom.is_ok())
-        .ok_or(Error::Gone)
+    session.filter(|session| session.connection == connection && session.doom.is_ok()).ok_or(Error::Gone)
 }
 
 impl<F: Fabric> Drop for Server<F> {

@@ -129,10 +129,7 @@ impl<F: Fabric> Session<F> {
             _ => return Err(&Error::Protocol("a malformed notify")),
         };
         let buffer = label.buffer();
-        if buffer >= self.requests.count()
-            || self.taken.has(buffer)
-            || label != Label::new(self.notified, buffer)
-        {
+        if buffer >= self.requests.count() || self.taken.has(buffer) || label != Label::new(self.notified, buffer) {
             return Err(&Error::Protocol("a notify outside the window"));
         }
         self.order[self.notified as usize % MAX_FRAMES] = buffer as u8;
@@ -172,11 +169,7 @@ impl<F: Fabric> Session<F> {
     #[inline]
     pub fn settle(&mut self, buffer: usize, fabric: &mut F, counters: &mut Counters) -> Step {
         self.frames[buffer].open -= 1;
-        if self.frames[buffer].open == 0 {
-            self.send_late(buffer, fabric, counters)
-        } else {
-            Ok(())
-        }
+        if self.frames[buffer].open == 0 { self.send_late(buffer, fabric, counters) } else { Ok(()) }
     }
 
     /// The one copy of `send` for all but immediate answers.
@@ -202,9 +195,7 @@ impl<F: Fabric> Session<F> {
             if frame.has_gaps {
                 span = span.first(HEAD + close_gaps(records));
             }
-            head.copy_from_slice(
-                &Head { label: Label::new(frame.serial, buffer), length: span.size() }.encode(),
-            );
+            head.copy_from_slice(&Head { label: Label::new(frame.serial, buffer), length: span.size() }.encode());
         }
         self.taken.remove(buffer);
         counters.bytes_sent += span.size() as u64;
@@ -226,25 +217,15 @@ impl<F: Fabric> Session<F> {
 
     /// Writes a deferred reply into the room kept for it. Gives its buffer and the status it got.
     #[allow(unsafe_code)]
-    pub fn fill_in(
-        &mut self,
-        ticket: Ticket,
-        status: Status,
-        reply: &[u8],
-    ) -> Option<(usize, Status)> {
+    pub fn fill_in(&mut self, ticket: Ticket, status: Status, reply: &[u8]) -> Option<(usize, Status)> {
         let (buffer, at) = (ticket.place as u8 as usize, (ticket.place >> 8) as usize);
-        let frame = *self
-            .frames
-            .get(buffer)
-            .filter(|frame| frame.serial == ticket.serial && frame.open > 0)?;
+        let frame = *self.frames.get(buffer).filter(|frame| frame.serial == ticket.serial && frame.open > 0)?;
         // SAFETY: the link wiped the buffer, and the device does not have it while it is open. A
         // handler that is running has only bytes past `length`.
-        let bytes = unsafe { self.replies.get(buffer).first(frame.length as usize).bytes_mut() }
-            .get_mut(at..)?;
+        let bytes = unsafe { self.replies.get(buffer).first(frame.length as usize).bytes_mut() }.get_mut(at..)?;
         let kept = Response::read(bytes).filter(|(kept, ..)| kept.status == RESERVED)?.0;
         let response = conclude(status, reply.len(), kept.length);
-        let (used, spare) =
-            bytes[..record_size(kept.length)].split_at_mut(record_size(response.length));
+        let (used, spare) = bytes[..record_size(kept.length)].split_at_mut(record_size(response.length));
         used[HEAD..][..response.length].copy_from_slice(&reply[..response.length]);
         enclose(used, response.encode(), response.length);
         if let Some((header, gap)) = spare.split_first_chunk_mut() {

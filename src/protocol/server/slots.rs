@@ -39,8 +39,7 @@ impl<T> Slots<T> {
     /// A new name for the connection that the next [`Self::fill`] makes, unless every slot is taken.
     pub fn vacancy(&mut self) -> Option<Connection> {
         if self.free == END {
-            let slot =
-                Slot { tenant: None, generation: 0, next_free: END, next_ready: END, ready: false };
+            let slot = Slot { tenant: None, generation: 0, next_free: END, next_ready: END, ready: false };
             self.free = self.table.push(slot)? as u16;
         }
         let generation = &mut self.table[usize::from(self.free)].generation;

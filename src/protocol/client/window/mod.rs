@@ -3,13 +3,17 @@
 //! There is one frame more than the server has buffers. Only blocking calls may take the last free
 //! one, so completions that nobody polls cannot lock them out.
 
-use super::Reply;
+mod delivery;
+mod filling;
+
 use crate::fabric::{NEVER, Span, Step};
 use crate::memory::{Buffers, Memory, Table};
 use crate::protocol::Set;
-use crate::wire::frame::{self, HEAD, Head, Label, Request, Response, SUM, Status, record_size};
+use crate::wire::frame::{self, HEAD, Head, Label, Request, Response, record_size};
 use crate::wire::handshake::Terms;
 use crate::{Error, Result};
+use delivery::Cursor;
+use filling::Filling;
 use heapless::Deque;
 
 /// The most submitted requests in one frame.
@@ -51,30 +55,8 @@ impl Draft {
 
     #[inline]
     fn with(self, bytes: usize, requests: usize) -> Self {
-        Self {
-            place: self.place + (bytes * FRAMES) as u32,
-            requests: self.requests + requests as u32,
-        }
+        Self { place: self.place + (bytes * FRAMES) as u32, requests: self.requests + requests as u32 }
     }
-}
-
-/// The frame that takes submitted requests.
-#[derive(Clone, Copy)]
-struct Filling {
-    draft: Draft,
-    /// The size of its reply at most.
-    reserved: usize,
-}
-
-/// How far the oldest finished frame has been handed back.
-#[derive(Default)]
-struct Cursor {
-    tag: usize,
-    /// Bytes of records passed, in the frame and in its reply.
-    asked: usize,
-    answered: usize,
-    /// Sums passed in the current record.
-    part: usize,
 }
 
 /// A frame on its way out, and the buffer to post for a reply.
@@ -183,21 +165,14 @@ impl Window {
         }
         (self.free_frames, self.credits) = (free, credits);
         let frame = &mut self.frames[index];
-        (frame.label, frame.blocking, frame.reply) =
-            (Label::new(self.serial, buffer), blocking, None);
+        (frame.label, frame.blocking, frame.reply) = (Label::new(self.serial, buffer), blocking, None);
         self.serial = self.serial.wrapping_add(1);
         Some(Draft { place: index as u32, requests: 0 }.with(HEAD, 0))
     }
 
     /// Appends a request that fits.
     #[inline]
-    pub fn write_request(
-        &mut self,
-        draft: Draft,
-        method: u16,
-        payload: &[u8],
-        room: usize,
-    ) -> Draft {
+    pub fn write_request(&mut self, draft: Draft, method: u16, payload: &[u8], room: usize) -> Draft {
         let (record, length) = (&mut self.draft_bytes(draft)[draft.length()..], payload.len());
         record[HEAD..][..length].copy_from_slice(payload);
         frame::enclose(record, Request { method, length, room }.encode(), length);
@@ -206,11 +181,7 @@ impl Window {
 
     /// Fills a frame just begun with as many of `pairs` as fit.
     #[inline(always)]
-    pub fn write_sums(
-        &mut self,
-        draft: Draft,
-        pairs: &mut impl ExactSizeIterator<Item = [u8; 8]>,
-    ) -> Draft {
+    pub fn write_sums(&mut self, draft: Draft, pairs: &mut impl ExactSizeIterator<Item = [u8; 8]>) -> Draft {
         let count = pairs.len().min((self.size / 8 - 2).max(1));
         let words = &mut self.draft_bytes(draft).as_chunks_mut().0[1..2 + count];
         words[0] = Request::sums(count).encode();
@@ -221,65 +192,6 @@ impl Window {
     /// Sets the tag that [`Self::take_own`] gives for a frame.
     pub fn set_tag(&mut self, draft: Draft, tag: u64) {
         self.tags[draft.index() * TAGS] = tag;
-    }
-
-    /// Has a frame just begun take submitted requests.
-    pub fn fill(&mut self, draft: Draft) {
-        (self.filling, self.next_tag) =
-            (Some(Filling { draft, reserved: HEAD }), draft.index() * TAGS);
-    }
-
-    /// Adds a request to the filling frame, if there is one with room. Gives whether it is full now.
-    #[inline(never)]
-    pub fn push(&mut self, method: u16, payload: &[u8], room: usize, tag: u64) -> Option<bool> {
-        let Filling { draft, reserved } = self.end_run()?;
-        let reserved = reserved + record_size(room);
-        let spare =
-            self.size.checked_sub(reserved.max(draft.length() + record_size(payload.len())))?;
-        let draft = self.write_request(draft, method, payload, room);
-        let spare = spare.min(8 * (TAGS - draft.requests as usize));
-        self.run = self
-            .requests
-            .get(draft.index())
-            .part(draft.length(), if method == SUM { spare } else { 0 });
-        self.filling = Some(Filling { draft, reserved });
-        self.tags[self.next_tag] = tag;
-        self.next_tag += 1;
-        Some(spare == 0)
-    }
-
-    /// As [`Self::push`], for a sum that follows another.
-    #[inline(always)]
-    #[allow(unsafe_code)]
-    pub fn extend_run(&mut self, pair: [u8; 8], tag: u64) -> Option<bool> {
-        let slot = self.tags.get_mut(self.next_tag)?;
-        // SAFETY: as in `draft_bytes`; the run lies in the filling frame.
-        unsafe { self.run.take(8)?.bytes_mut() }.copy_from_slice(&pair);
-        (*slot, self.next_tag) = (tag, self.next_tag + 1);
-        Some(self.run.size() == 0)
-    }
-
-    /// Enters the sums of [`Self::extend_run`] in their record's header, and in the filling frame.
-    #[inline(never)]
-    fn end_run(&mut self) -> Option<Filling> {
-        let Filling { draft, reserved } = self.filling?;
-        let more = self.next_tag - draft.index() * TAGS - draft.requests as usize;
-        if more > 0 {
-            self.draft_bytes(draft).as_chunks_mut().0[draft.length() / 8 - 2] =
-                Request::sums(1 + more).encode();
-        }
-        self.run = self.run.first(0);
-        self.filling =
-            Some(Filling { draft: draft.with(8 * more, more), reserved: reserved + 8 * more });
-        self.filling
-    }
-
-    #[inline]
-    pub fn take_filling(&mut self) -> Option<Draft> {
-        self.filling.as_ref()?;
-        let draft = self.end_run()?.draft;
-        self.filling = None;
-        Some(draft)
     }
 
     /// Closes a frame, which then counts as flying.
@@ -293,11 +205,7 @@ impl Window {
         let label = frame.label;
         self.draft_bytes(draft)[..HEAD].copy_from_slice(&Head { label, length }.encode());
         self.flying.insert(index);
-        Sealed {
-            label,
-            span: self.requests.get(index).first(length),
-            reply: (reply, self.replies.get(reply)),
-        }
+        Sealed { label, span: self.requests.get(index).first(length), reply: (reply, self.replies.get(reply)) }
     }
 
     pub fn set_deadline(&mut self, index: usize, deadline: u64) {
@@ -317,11 +225,8 @@ impl Window {
         let bytes = self.landed(reply);
         let replies = bytes.get(HEAD..length).ok_or(LENGTH)?;
         let label = Head::read(bytes).filter(|head| head.length == length).ok_or(LENGTH)?.label;
-        let waits = |&index: &usize| {
-            self.frames[index].label == label && self.frames[index].reply.is_none()
-        };
-        let index =
-            self.flying.iter().find(waits).ok_or(&Error::Protocol("a reply to no request"))?;
+        let waits = |&index: &usize| self.frames[index].label == label && self.frames[index].reply.is_none();
+        let index = self.flying.iter().find(waits).ok_or(&Error::Protocol("a reply to no request"))?;
         if !frame::answers(self.records(index), replies) {
             return Err(&Error::Protocol("a reply that does not match its requests"));
         }
@@ -369,108 +274,9 @@ impl Window {
     /// Ends every flight, oldest first, as the connection is over. Replies that came still count.
     pub fn abandon(&mut self) {
         let newest = Label::new(self.serial, 255).0;
-        while let Some(index) =
-            self.flying.iter().max_by_key(|&index| newest.wrapping_sub(self.frames[index].label.0))
+        while let Some(index) = self.flying.iter().max_by_key(|&index| newest.wrapping_sub(self.frames[index].label.0))
         {
             self.ground(index);
         }
-    }
-
-    #[inline]
-    fn release(&mut self, index: usize) {
-        self.free_frames.insert(index);
-        if let Some(reply) = self.frames[index].reply {
-            self.free_replies.insert(reply.into());
-        }
-    }
-
-    /// Frees a finished frame of the blocking call. Gives its tag, its number of requests, and the
-    /// buffer of its reply, which keeps its bytes until the next frame is sealed.
-    #[inline(always)]
-    pub fn take_own(&mut self) -> Option<(u64, usize, Option<usize>)> {
-        let index = self.own.pop()?;
-        self.release(index);
-        let Frame { requests, reply, .. } = self.frames[index];
-        Some((
-            self.tags.get(index * TAGS).map_or(0, |&tag| tag),
-            requests as usize,
-            reply.map(usize::from),
-        ))
-    }
-
-    /// The record that starts `offset` bytes after the head of a reply that [`Self::land`] took.
-    #[inline(always)]
-    pub fn reply(&self, reply: usize, offset: usize) -> Reply<'_> {
-        let record = self.landed(reply).get(HEAD + offset..).and_then(Response::read);
-        record.map_or(Reply::EMPTY, |(response, bytes, _)| Reply { status: response.status, bytes })
-    }
-
-    /// The sum in a reply to one, unless that failed.
-    #[inline(always)]
-    pub fn sum(&self, reply: usize) -> Option<u32> {
-        let [_, header, sum] = *self.landed(reply).as_chunks().0.first_chunk()?;
-        (header == Response::SUM.encode()).then_some(frame::operands(sum).0)
-    }
-
-    /// Whether a frame is filling.
-    pub fn is_filling(&self) -> bool {
-        self.filling.is_some()
-    }
-
-    /// Whether [`Self::deliver`] has something.
-    pub fn has_completions(&self) -> bool {
-        !self.finished.is_empty()
-    }
-
-    /// Hands back up to `limit` submitted requests, with `cause` for those that have no reply.
-    /// Gives how many there were, and how many of them failed.
-    #[inline]
-    pub fn deliver(
-        &mut self,
-        limit: usize,
-        cause: Error,
-        each: &mut impl FnMut(u64, Result<Reply<'_>>),
-    ) -> (usize, usize) {
-        let (mut count, mut failed) = (0, 0);
-        while count < limit
-            && let Some(&index) = self.finished.front()
-        {
-            let (index, Cursor { tag, asked, answered, part }) = (usize::from(index), &self.cursor);
-            let (requests, reply) =
-                (self.frames[index].requests as usize, self.frames[index].reply);
-            let Some((request, ..)) = Request::read(&self.records(index)[*asked..]) else {
-                break;
-            };
-            let parts = if request.method == SUM { request.length / 8 } else { 1 };
-            let tags = &self.tags[index * TAGS + tag..][..(parts - part).min(limit - count)];
-            let record = reply.map(|reply| self.reply(reply.into(), *answered)).ok_or(cause);
-            match record {
-                Ok(Reply { status: Status::OK, bytes }) if request.method == SUM => {
-                    let sums = bytes[4 * part..].chunks_exact(4);
-                    tags.iter()
-                        .zip(sums)
-                        .for_each(|(&tag, bytes)| each(tag, Ok(Reply { bytes, ..Reply::EMPTY })));
-                }
-                _ => tags.iter().for_each(|&tag| each(tag, record)),
-            }
-            let (done, length) = (tags.len(), record.map_or(0, |reply| reply.bytes.len()));
-            count += done;
-            failed += if record.is_ok_and(|reply| reply.status == Status::OK) { 0 } else { done };
-            self.cursor = match (tag + done, part + done) {
-                (tag, _) if tag == requests => {
-                    self.finished.pop_front();
-                    self.release(index);
-                    Cursor::default()
-                }
-                (tag, part) if part < parts => Cursor { tag, part, ..self.cursor },
-                (tag, _) => Cursor {
-                    tag,
-                    asked: asked + record_size(request.length),
-                    answered: answered + record_size(length),
-                    part: 0,
-                },
-            };
-        }
-        (count, failed)
     }
 }
