@@ -32,8 +32,8 @@ build/sumrdma.o: $(shell find src -name '*.rs') Cargo.toml Cargo.lock src/capi/s
 	$(CARGO) rustc --locked --release --lib --crate-type staticlib -- --cfg c_library $(FRAME_POINTERS)
 	sed -n 's/^ *\(sumrdma_.*\);/\1/p' src/capi/symbols.map >build/symbols
 	$(LD) -r --gc-sections -o $@ $$(sed 's/^/-u /' build/symbols) build/cargo/release/libsumrdma.a
-	$(OBJCOPY) --keep-global-symbols=build/symbols --strip-unneeded \
-	    -R .llvmbc -R .llvmcmd -R .eh_frame -R '.gcc_except_table*' $@
+	$(OBJCOPY) --keep-global-symbols=build/symbols --strip-unneeded -R .llvmbc -R .llvmcmd \
+	    -R .eh_frame -R '.gcc_except_table*' --redefine-sym _Unwind_Resume=abort $@
 
 build/libsumrdma.a: build/sumrdma.o
 	$(AR) rcs $@ $<

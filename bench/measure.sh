@@ -3,7 +3,7 @@
 # "round kind microseconds [99th percentile]"; the kinds of one round ran next to each other.
 set -uo pipefail
 PATH=$PATH:/usr/sbin:/sbin
-rounds=${ROUNDS:-11} work=$(mktemp -d); trap 'rm -r "$work"' EXIT
+rounds=${ROUNDS:-15} work=$(mktemp -d); trap 'rm -r "$work"' EXIT
 
 # The device of the address, and that address's entry in its table of RoCE v2 GIDs.
 device=$(build/client "$ADDR:1" 0 0 2>&1 | sed -n 's/.* on \([^ ]*\): .*/\1/p')
@@ -12,7 +12,7 @@ perftest=(-d "$device" -x "${gid:-0}" -F -N)
 echo "machine $device, Linux $(uname -r), $(nproc) CPUs"
 
 pair() { build/bench/pair "$ADDR" "${@:2}" | sed "s/^/$1/"; }
-listening() { { rdma resource show cm_id | grep "LISTEN.* pid $1 "; ss -ltnp | grep "pid=$1,"; } | grep -q .; }
+listening() { [[ $(rdma resource show cm_id | grep LISTEN; ss -ltnp) =~ pid[=\ ]$1[,\ ] ]]; }
 
 # peer KIND AWK SERVER... -- CLIENT...: run another project's benchmark, and read its client's output.
 peer() {
@@ -38,7 +38,7 @@ whole_process() {
     echo "$round $1 $((${EPOCHREALTIME//[!0-9]/} - start))"
 }
 
-pair a $((20 * rounds)) ours plain original
+pair a $((16 * rounds)) ours plain original
 pair b $((4 * rounds)) ours crowd
 pair c $((4 * rounds)) one_cpu one_cpu_no_spin
 
@@ -62,7 +62,7 @@ done
 taskset -c 1 build/server --quiet :20000 2>/dev/null & servers=($!)
 taskset -c 1 build/tests/classic original 20001 >/dev/null & servers+=($!)
 sleep 2
-for round in $(seq -f e%g $((6 * rounds))); do
+for round in $(seq -f e%g $((5 * rounds))); do
     whole_process process build/client "$ADDR"
     whole_process classic_process build/tests/classic original "$ADDR:20001"
 done
