@@ -39,7 +39,7 @@ build/libsumrdma.a: build/sumrdma.o
 	$(AR) rcs $@ $<
 
 build/libsumrdma.so: build/sumrdma.o
-	$(CC) -shared $(LDFLAGS) -o $@.$(VERSION) $< $(VERBS) \
+	$(CC) -shared -static-libgcc $(LDFLAGS) -o $@.$(VERSION) $< $(VERBS) \
 	    -Wl,-soname,$(SONAME),--version-script=src/capi/symbols.map,--gc-sections,-z,defs \
 	    -Wl,-z,noseparate-code,-z,pack-relative-relocs
 	ln -sf libsumrdma.so.$(VERSION) build/$(SONAME)

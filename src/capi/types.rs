@@ -236,29 +236,19 @@ pub struct sumrdma_counters {
 /// # Safety
 /// `to` is null, or points to as many bytes as its size field says.
 pub(super) unsafe fn write_counters(from: Counters, to: *mut sumrdma_counters) -> Result {
-    let Counters {
-        requests,
-        request_errors,
-        frames,
-        bytes_sent,
-        bytes_received,
-        connections,
-        connection_errors,
-        refusals,
-    } = from;
     // SAFETY: by the contract, and no more is copied than either side has.
     unsafe {
         let size = declared_size(to)?;
         let all = sumrdma_counters {
             size,
-            requests,
-            request_errors,
-            frames,
-            bytes_sent,
-            bytes_received,
-            connections,
-            connection_errors,
-            refusals,
+            requests: from.requests,
+            request_errors: from.request_errors,
+            frames: from.frames,
+            bytes_sent: from.bytes_sent,
+            bytes_received: from.bytes_received,
+            connections: from.connections,
+            connection_errors: from.connection_errors,
+            refusals: from.refusals,
         };
         to.cast::<u8>().write_bytes(0, size);
         to.cast::<u8>().copy_from_nonoverlapping((&raw const all).cast(), size.min(size_of_val(&all)));
