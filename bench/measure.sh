@@ -8,7 +8,7 @@ rounds=${ROUNDS:-15} work=$(mktemp -d); trap 'rm -r "$work"' EXIT
 # The device of the address, and that address's entry in its table of RoCE v2 GIDs.
 device=$(build/client "$ADDR:1" 0 0 2>&1 | sed -n 's/.* on \([^ ]*\): .*/\1/p')
 gid=$(ibv_devinfo -d "$device" -v | sed -n "s/.*GID\[ *\([0-9]*\)\].*[:[:space:]]$ADDR, RoCE v2/\1/p")
-perftest=(-d "$device" -x "${gid:-0}" -F -N)
+perftest=(-d "$device" -x "${gid:-0}" -F -N) ucx=(-x rc_verbs -d "$device:1" -s 8 -w 100 -f)
 echo "machine $device, Linux $(uname -r), $(nproc) CPUs"
 
 pair() { build/bench/pair "$ADDR" "${@:2}" | sed "s/^/$1/"; }
@@ -29,8 +29,11 @@ peer() {
     { kill $pid; wait $pid; } 2>/dev/null
 }
 
-# Our figure for a round of peers is the mean of a few of its own.
-ours() { build/bench/pair "$ADDR" "$@" | awk -v round="$round" '{sum[$2] += $3; n[$2]++} END {for (kind in n) print round, kind "_beside", sum[kind] / n[kind]}'; }
+# Our figures for a round of peers: the means of a few rounds of our own, after one to warm up.
+ours() {
+    build/bench/pair "$ADDR" $(($1 + 1)) "${@:2}" | awk -v round="$round" '$1 > 1 {time[$2] += $3; tail[$2] += $4; n[$2]++}
+        END {for (kind in n) print round, kind "_beside", time[kind] / n[kind], tail[kind] / n[kind]}'
+}
 
 whole_process() {
     local start=${EPOCHREALTIME//[!0-9]/}
@@ -38,32 +41,39 @@ whole_process() {
     echo "$round $1 $((${EPOCHREALTIME//[!0-9]/} - start))"
 }
 
-pair a $((16 * rounds)) ours plain original
-pair b $((4 * rounds)) ours crowd
-pair c $((4 * rounds)) one_cpu one_cpu_no_spin
+pair a $((14 * rounds)) ours plain original
+pair b $((3 * rounds)) ours crowd
+pair c $((2 * rounds)) one_cpu one_cpu_no_spin
+
+# beside KIND ...: a round of one peer's round trips, and ours right after.
+beside() { local round=$round$1; peer "$@"; ours 4 ours plain original; }
 
 # The latency tools print half a round trip.
 # shellcheck disable=SC2016 # The dollars are awk's.
 for round in $(seq -f d%g "$rounds"); do
-    peer libfabric '$1 == 8 {print 2 * $7}' fi_pingpong -p verbs -e msg -S 8 -I 2000 -- fi_pingpong -p verbs -e msg -S 8 -I 2000 "$ADDR"
-    peer rsocket '$1 == "custom" {print 2 * $NF}' rstream -b "$ADDR" -S 8 -C 1 -I 2000 -- rstream -s "$ADDR" -S 8 -C 1 -I 2000
-    ours 5 ours plain
-    peer ucx '$1 == 2000 {print 2 * $4, 2 * $2}' ucx_perftest -- ucx_perftest "$ADDR" -t am_lat -x rc_verbs -d "$device:1" -s 8 -n 2000 -w 100 -R 99 -f
-    peer tcp '$1 == "custom" {print 2 * $NF}' rstream -T s -b "$ADDR" -p "75${round#d}" -S 8 -C 1 -I 2000 -- rstream -T s -s "$ADDR" -p "75${round#d}" -S 8 -C 1 -I 2000
+    fabric=(fi_pingpong -p verbs -e msg -S 8 -I 2000) stream=(-S 8 -C 1 -I 2000) tcp=(rstream -T s -p $((7500 + ${round#d})))
+    beside libfabric '$1 == 8 {print 2 * $7}' "${fabric[@]}" -- "${fabric[@]}" "$ADDR"
+    beside rsocket '$1 == "custom" {print 2 * $NF}' rstream -b "$ADDR" "${stream[@]}" -- rstream -s "$ADDR" "${stream[@]}"
+    beside ucx '$1 == 2000 {print 2 * $4, 2 * $2}' ucx_perftest -- ucx_perftest "$ADDR" -t am_lat "${ucx[@]}" -n 2000 -R 99
+    beside tcp '$1 == "custom" {print 2 * $NF}' "${tcp[@]}" -b "$ADDR" "${stream[@]}" -- "${tcp[@]}" -s "$ADDR" "${stream[@]}"
 
     small=(ib_write_bw "${perftest[@]}" -s 8 -n 8192 -l 128 -Q 128 -t 512) large=(ib_write_bw "${perftest[@]}" -s 65536 -n 100)
-    peer ucx_rate '$1 == 8000 {print 1e6 / $NF}' ucx_perftest -- ucx_perftest "$ADDR" -t am_bw -x rc_verbs -d "$device:1" -s 8 -n 8000 -w 100 -f
+    peer perftest_large '$1 == 65536 {print 65536 / 1.048576 / $4}' "${large[@]}" -- "${large[@]}" "$ADDR"
+    ours 1 large
+
+    # These ratios are far from their target, so the fewest rounds that give an interval will do.
+    [ "${round#d}" -le 6 ] || continue
+    peer ucx_rate '$1 == 8000 {print 1e6 / $NF}' ucx_perftest -- ucx_perftest "$ADDR" -t am_bw "${ucx[@]}" -n 8000
     peer rsocket_rate '$1 == "custom" {print $NF}' rstream -b "$ADDR" -S 8 -C 1000 -I 4 -- rstream -s "$ADDR" -S 8 -C 1000 -I 4
     peer perftest_rate '$1 == 8 {print 1 / $5}' "${small[@]}" -- "${small[@]}" "$ADDR"
-    ours 2 submit add_many large
-    peer perftest_large '$1 == 65536 {print 65536 / 1.048576 / $4}' "${large[@]}" -- "${large[@]}" "$ADDR"
+    ours 2 submit add_many
 done
 
-taskset -c 1 build/server --quiet :20000 2>/dev/null & servers=($!)
+taskset -c 1 build/sumrdma-server --quiet :20000 2>/dev/null & servers=($!)
 taskset -c 1 build/tests/classic original 20001 >/dev/null & servers+=($!)
 sleep 2
 for round in $(seq -f e%g $((5 * rounds))); do
-    whole_process process build/client "$ADDR"
+    whole_process process build/sumrdma-client "$ADDR"
     whole_process classic_process build/tests/classic original "$ADDR:20001"
 done
 kill "${servers[@]}"

@@ -52,6 +52,7 @@ END {
     row("one sum", "UCX, `am_lat`", "ucx", "ours_beside", "times as fast", "above", 1)
     row("one sum", "TCP, `rstream -T s`", "tcp", "ours_beside", "times as fast", "", 1)
     row("plain verbs", "libfabric, `fi_pingpong`", "libfabric", "plain_beside", "times as fast", "", 1)
+    row("plain verbs", "rsocket, `rstream`", "rsocket", "plain_beside", "times as fast", "", 1)
     row("plain verbs", "UCX, `am_lat`", "ucx", "plain_beside", "times as fast", "", 1)
     row("`sumrdma_submit` sums", "the best 8-byte rate of perftest, UCX and rsocket", "best_rate", "submit_beside", "times the rate", "at least", 20)
     row("`sumrdma_add_many` sums", "the same", "best_rate", "add_many_beside", "times the rate", "at least", 20)
@@ -61,9 +62,9 @@ END {
     row("both ends on one CPU", "the same with the spin off", "one_cpu", "one_cpu_no_spin", "of its time", "at most", 1.5)
 
     print "\n| Round trip | Mean, µs | 99th percentile, µs |\n|---|---|---|"
-    latency("sumrdma", "ours")
-    latency("plain verbs", "plain", "ours")
-    latency("the original's sequence", "original", "ours")
+    latency("sumrdma", "ours_beside")
+    latency("plain verbs", "plain_beside", "ours_beside")
+    latency("the original's sequence", "original_beside", "ours_beside")
     latency("libfabric", "libfabric", "ours_beside")
     latency("UCX", "ucx", "ours_beside")
     latency("rsocket", "rsocket", "ours_beside")
