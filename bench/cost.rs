@@ -99,7 +99,7 @@ unsafe impl Fabric for Direct {
         self.inbox.tell(Event::Resolved);
         Ok(self.inbox.end())
     }
-    fn device(&self, _: &Self::Link) -> Name {
+    fn device(&self, _: Option<&Self::Link>) -> Name {
         Name::new()
     }
     fn open(&mut self, _: &mut Self::Link, _: u16, _: Span, _: Option<Span>) -> Result<Grant> {

@@ -119,8 +119,8 @@ pub unsafe trait Fabric {
     fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr>;
     /// Starts a link in slot 0; [`Event::Resolved`] follows.
     fn resolve(&mut self, address: SocketAddr, queues: &Queues) -> Result<Self::Link>;
-    /// The name of a link's device, or nothing while it has none.
-    fn device(&self, link: &Self::Link) -> Name;
+    /// The name of the device of a link, or else of the last address listened on; empty if none.
+    fn device(&self, link: Option<&Self::Link>) -> Name;
     /// Gives a link its queues and its memory. Only `exposed` is open to the peer, for writing.
     fn open(&mut self, link: &mut Self::Link, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant>;
     /// Asks the peer for a connection.

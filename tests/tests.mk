@@ -70,6 +70,9 @@ lint: ## check formats, warnings, the header and the ABI
 	$(CARGO) clippy --locked -q --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --locked -q --lib -- -D warnings --cfg c_library
 	$(CARGO) clippy --locked -q --lib --no-default-features -- -D warnings
+	$(CARGO) build --locked -q --lib --no-default-features
+	clippy-driver --edition 2024 -D warnings --crate-type lib --emit=metadata -o build/no_std.rmeta tests/no_std.rs \
+	    --extern sumrdma=build/cargo/debug/libsumrdma.rlib -L build/cargo/debug/deps
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked -q --no-deps
 	$(CARGO) run --locked -q -p header | diff -u include/sumrdma.h - || { echo 'The header is stale: make header'; exit 1; }
 	@$(MAKE) -s all

@@ -34,8 +34,16 @@ impl Kind for Inner {
     }
 }
 
-/// Runs `body` on the server behind a handle, and notes its result. Inside a callback the core is
-/// reached through the borrow that it lent to that.
+/// Borrows a server's core: inside a callback, through the borrow that it lent to that.
+///
+/// # Safety
+/// `object` is open, no other thread is using it except to stop it, and the borrow ends with the call.
+unsafe fn core<'a>(object: *mut Object<Inner>) -> &'a mut Core {
+    // SAFETY: by the contract.
+    unsafe { (*object).inner.hooks.lent.get().as_mut().unwrap_or_else(|| &mut (*object).inner.core) }
+}
+
+/// Runs `body` on the server behind a handle, and notes its result.
 ///
 /// # Safety
 /// As for [`Object::find`], and no other thread is using the server, except to stop it.
@@ -45,9 +53,7 @@ unsafe fn with(server: *const sumrdma_server, body: impl FnOnce(&mut Core, &Hook
         Object::<Inner>::find(server).map_or_else(
             |error| code(Err(error)),
             |object| {
-                let hooks = &(*object).inner.hooks;
-                let core = hooks.lent.get().as_mut().unwrap_or_else(|| &mut (*object).inner.core);
-                let result = body(core, hooks);
+                let result = body(core(object), &(*object).inner.hooks);
                 (*object).report.note(result)
             },
         )
@@ -99,7 +105,10 @@ pub unsafe extern "C" fn sumrdma_server_close(server: *mut sumrdma_server) -> c_
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_server_error(server: *mut sumrdma_server) -> *const c_char {
     // SAFETY: the handle is null or an object, whose report no running call has borrowed.
-    unsafe { Object::<Inner>::find(server).map_or(no_object(server.cast()), |object| (*object).report.line("")) }
+    unsafe {
+        Object::<Inner>::find(server)
+            .map_or(no_object(server.cast()), |object| (*object).report.line(&core(object).device()))
+    }
 }
 
 /// Listens on "ADDRESS", ":PORT", "ADDRESS:PORT" or "[IPv6]:PORT". No address means every device,

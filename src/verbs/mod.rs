@@ -29,6 +29,7 @@ pub struct Verbs {
     channel: *mut rdma_event_channel,
     /// For IPv4 and IPv6.
     listeners: heapless::Vec<CmId, 2>,
+    listener_device: Name,
     devices: Devices,
     options: Options,
     /// Send and receive entries a link, and completion entries a device.
@@ -87,6 +88,7 @@ impl Verbs {
             waiter: Waiter::new()?,
             channel: null_mut(),
             listeners: heapless::Vec::new(),
+            listener_device: Name::new(),
             devices: Devices::new(),
             options: *options,
             sends: 0,
@@ -160,6 +162,7 @@ unsafe impl Fabric for Verbs {
 
     fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr> {
         self.listeners.clear();
+        self.listener_device.clear();
         self.prepare(queues)?;
         self.bind_all(address, queues.links).inspect_err(|_| self.listeners.clear())
     }
@@ -172,8 +175,8 @@ unsafe impl Fabric for Verbs {
         Ok(Link::new(id))
     }
 
-    fn device(&self, link: &Link) -> Name {
-        link.id.device_name()
+    fn device(&self, link: Option<&Link>) -> Name {
+        link.map_or_else(|| self.listener_device.clone(), |link| link.id.device_name())
     }
 
     fn open(&mut self, link: &mut Link, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant> {

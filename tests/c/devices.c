@@ -67,6 +67,7 @@ TEST(a_device_is_added_under_a_wildcard_server_and_deleted_under_load)
     SAYS(sumrdma_client_error(leaving), "on rxe1");
     EVENTUALLY(service->events[SUMRDMA_EVENT_DISCONNECTED] == 1);
     EQUAL(sumrdma_serve(bound), SUMRDMA_NO_DEVICE);
+    SAYS(sumrdma_server_error(bound), "on rxe1");
     OK(sumrdma_client_close(leaving));
     OK(sumrdma_server_close(bound));
     adds(staying);

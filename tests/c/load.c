@@ -86,6 +86,13 @@ TEST(a_crowd_of_640_connects_at_once_and_one_more_is_refused)
         adds(clients[i]);
 }
 
+TEST(memory_grows_by_the_slots_alone)
+{
+    size_t slot = sumrdma_server_bytes(OPTIONS(.clients = 2)) - sumrdma_server_bytes(OPTIONS(.clients = 1));
+    CHECK(slot < 42 * 1024);
+    EQUAL(sumrdma_server_bytes(OPTIONS(.clients = CROWD)), sumrdma_server_bytes(NULL) + (CROWD - 64) * slot);
+}
+
 TEST(more_clients_than_the_device_can_queue_are_refused_by_listen)
 {
     sumrdma_server *server = new_server(OPTIONS(.clients = 2000, .message_size = 8));

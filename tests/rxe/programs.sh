@@ -47,6 +47,7 @@ test_any_failures_name_cause_and_cure() {
     fails 1 ":20003 on .*: nobody listens there; start" build/client "$host:20003" 1 2
     serve build/server --clients 1 :20003
     fails 1 "port is in use; stop" build/server :20003
+    fails 1 ":20003 on .*: the port is in use; stop" build/server "$host:20003"
     build/tests/hold "$host:20003" & started+=($!)
     eventually grep -q "client write" "$scratch/out"
     fails 1 " on .*: server full; try" build/client "$host:20003" 1 2

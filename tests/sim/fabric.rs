@@ -67,7 +67,7 @@ unsafe impl Fabric for Simulated {
         Ok(network.links.len() - 1)
     }
 
-    fn device(&self, _: &usize) -> Name {
+    fn device(&self, _: Option<&usize>) -> Name {
         "sim0".try_into().unwrap()
     }
 

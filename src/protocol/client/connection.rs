@@ -135,7 +135,7 @@ impl<F: Fabric> Client<F> {
     fn on_event(&mut self, event: Event<F::Link>) -> Result {
         let Some(link) = &mut self.link else { return Ok(()) };
         if self.state == State::Resolving {
-            self.device = self.fabric.device(&link.handle);
+            self.device = self.fabric.device(Some(&link.handle));
         }
         match (event, self.state) {
             (Event::Resolved, State::Resolving) => {

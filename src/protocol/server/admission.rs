@@ -39,7 +39,7 @@ impl<F: Fabric> Server<F> {
     }
 
     fn on_request(&mut self, link: F::Link, address: SocketAddr, offer: &[u8], handler: &mut impl Handler<F>) {
-        let device = self.fabric.device(&link);
+        let device = self.fabric.device(Some(&link));
         let mut peer = Peer { connection: Connection::default(), address, device: &device };
         let admitted = Terms::decode(offer).and_then(|offer| {
             let connection = self.slots.vacancy().ok_or(Error::ServerFull)?;
@@ -101,7 +101,8 @@ impl<F: Fabric> Server<F> {
     #[cold]
     pub(super) fn release(&mut self, slot: usize, cause: Error, handler: &mut impl Handler<F>) {
         let Some(session) = self.slots.vacate(slot) else { return };
-        let (cause, device) = (session.doom.err().map_or(cause, Error::from), self.fabric.device(&session.link.handle));
+        let (cause, device) =
+            (session.doom.err().map_or(cause, Error::from), self.fabric.device(Some(&session.link.handle)));
         self.fabric.close(session.link.handle);
         self.counters.connection_errors += u64::from(cause != Error::Closed && cause != Error::Disconnected);
         if self.slots.is_empty() {

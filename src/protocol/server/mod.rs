@@ -11,7 +11,7 @@ pub use handler::{Answer, Call, Change, Connection, Control, Handler, Peer, Tick
 use super::link::Id;
 use super::pace::Pace;
 use super::{Counters, queues, terms};
-use crate::fabric::{Fabric, NEVER, Queues, Span, Step};
+use crate::fabric::{Fabric, NEVER, Name, Queues, Span, Step};
 use crate::wire::frame::Status;
 use crate::wire::handshake::Terms;
 use crate::{Error, Memory, Options, Result};
@@ -99,6 +99,11 @@ impl<F: Fabric> Server<F> {
     /// The bound address, while the server listens.
     pub fn address(&self) -> Option<SocketAddr> {
         self.address
+    }
+
+    /// The device of the address last given to [`Self::listen`]; empty for a wildcard.
+    pub fn device(&self) -> Name {
+        self.fabric.device(None)
     }
 
     /// Serves until the fabric reports a stop, one that came earlier included. Fails only when the
