@@ -31,15 +31,16 @@ build/sumrdma.o: $(shell find src -name '*.rs') Cargo.toml Cargo.lock src/capi/s
 	@tools/packages check build
 	$(CARGO) rustc --locked --release --lib --crate-type staticlib -- --cfg c_library $(FRAME_POINTERS)
 	sed -n 's/^ *\(sumrdma_.*\);/\1/p' src/capi/symbols.map >build/symbols
-	$(LD) -r --gc-sections -o $@ $$(sed 's/^/-u /' build/symbols) build/cargo/release/libsumrdma.a
-	$(OBJCOPY) --keep-global-symbols=build/symbols --strip-unneeded -R .llvmbc -R .llvmcmd \
-	    -R .eh_frame -R '.gcc_except_table*' --redefine-sym _Unwind_Resume=abort $@
+	$(OBJCOPY) -R .llvmbc -R .llvmcmd -R .eh_frame -R '.gcc_except_table*' --redefine-sym _Unwind_Resume=abort \
+	    build/cargo/release/libsumrdma.a build/rust.a
+	$(LD) -r --gc-sections -o $@ $$(sed 's/^/-u /' build/symbols) build/rust.a
+	$(OBJCOPY) --keep-global-symbols=build/symbols --strip-unneeded $@
 
 build/libsumrdma.a: build/sumrdma.o
 	$(AR) rcs $@ $<
 
 build/libsumrdma.so: build/sumrdma.o
-	$(CC) -shared -static-libgcc $(LDFLAGS) -o $@.$(VERSION) $< $(VERBS) \
+	$(CC) -shared $(LDFLAGS) -o $@.$(VERSION) $< $(VERBS) \
 	    -Wl,-soname,$(SONAME),--version-script=src/capi/symbols.map,--gc-sections,-z,defs \
 	    -Wl,-z,noseparate-code,-z,pack-relative-relocs
 	ln -sf libsumrdma.so.$(VERSION) build/$(SONAME)
