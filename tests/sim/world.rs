@@ -111,7 +111,7 @@ impl World {
 
     /// Enters a submitted request, connect or disconnect in the ledger.
     pub fn owe(&mut self, user: usize, tag: u64, reply: (Status, Vec<u8>), timeouts: u64) {
-        let deadline = self.network.borrow().now + timeouts * TIMEOUT + TIMEOUT / 100;
+        let deadline = self.network.borrow().now + timeouts * TIMEOUT + TIMEOUT / 10;
         self.users[user].owed.insert(tag, (reply, deadline));
     }
 
@@ -154,9 +154,20 @@ impl World {
         })
     }
 
+    /// Lets a classic client's short pause before its sum pass, if one is running.
+    fn pause(&mut self) -> bool {
+        let network = &mut *self.network.borrow_mut();
+        let soon = network.now + 3_000_000;
+        let pausing = network.nodes.iter().any(|node| node.classic && node.timer.is_some_and(|time| time <= soon));
+        if pausing {
+            network.advance(soon);
+        }
+        pausing
+    }
+
     /// Runs until nothing can happen without the clock.
     pub fn settle(&mut self) {
-        assert!((0..100_000).any(|_| !self.step()), "a loop spins");
+        assert!((0..100_000).any(|_| !self.step() && !self.pause()), "a loop spins");
         for user in &self.users {
             assert!(user.victim || user.owed.is_empty(), "a wake-up or a request was lost");
         }

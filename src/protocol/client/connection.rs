@@ -11,6 +11,9 @@ use crate::{Error, Result};
 /// The pause between tries at an address or route that does not resolve.
 const RETRY: u64 = 100_000_000;
 
+/// Time for a classic server to post its receive. A notify that beats it is sent again after 655 ms.
+const GRACE: u64 = 3_000_000;
+
 /// The registered bytes of a classic exchange: the operands, then the sum.
 pub const CLASSIC_BYTES: usize = 12;
 
@@ -80,7 +83,7 @@ impl<F: Fabric> Client<F> {
     /// When a deadline or a pause next ends.
     #[inline]
     pub(super) fn alarm(&self) -> u64 {
-        self.window.deadline().min(self.deadline).min(self.retry_at)
+        self.window.deadline().min(self.deadline).min(self.pause_until)
     }
 
     #[inline]
@@ -108,7 +111,7 @@ impl<F: Fabric> Client<F> {
         if let Some(link) = self.link.take() {
             self.fabric.close(link.handle);
         }
-        (self.state, self.retry_at) = (next, NEVER);
+        (self.state, self.pause_until) = (next, NEVER);
     }
 
     fn start_deadline(&mut self) {
@@ -122,7 +125,7 @@ impl<F: Fabric> Client<F> {
     }
 
     fn resolve(&mut self) -> Result {
-        (self.state, self.retry_at) = (State::Resolving, NEVER);
+        (self.state, self.pause_until) = (State::Resolving, NEVER);
         self.generation = self.generation.wrapping_add(1);
         match self.fabric.resolve(self.peer, &self.queues) {
             Ok(handle) => self.link = Some(Link::new(handle, 0, self.generation, &self.queues)),
@@ -178,6 +181,9 @@ impl<F: Fabric> Client<F> {
         }
         self.state = if answer.is_some() { State::Open } else { State::Unused };
         self.deadline = NEVER;
+        if answer.is_none() {
+            self.pause_until = self.fabric.now() + GRACE;
+        }
         self.counters.connections += 1;
         if self.closing && answer.is_some() { Err(Error::Closed) } else { Ok(()) }
     }
@@ -186,7 +192,7 @@ impl<F: Fabric> Client<F> {
         match (self.state, cause) {
             (State::Resolving, Error::Unreachable) => {
                 self.drop_link(State::Pausing);
-                self.retry_at = self.fabric.now() + RETRY;
+                self.pause_until = self.fabric.now() + RETRY;
             }
             (State::Leaving, _) | (State::Unused, Error::Disconnected) => {
                 self.deadline = NEVER;
@@ -202,6 +208,10 @@ impl<F: Fabric> Client<F> {
         let late = now >= self.deadline.min(self.window.deadline());
         match self.state {
             State::Pausing if !late => self.resolve(),
+            State::Unused if !late => {
+                self.pause_until = NEVER;
+                Ok(())
+            }
             State::Pausing | State::Resolving => Err(Error::Unreachable),
             State::Leaving if now < self.window.deadline() => self.on_ended(Error::Timeout),
             _ => Err(Error::Timeout),
@@ -213,6 +223,7 @@ impl<F: Fabric> Client<F> {
     pub(super) fn advance(&mut self) -> bool {
         let sum = if self.wire == Wire::Classic { self.window.lone_sum() } else { None };
         match self.state {
+            State::Unused if self.pause_until != NEVER => return false,
             // The original server waits for ever on a client that leaves without a sum.
             State::Unused if sum.is_some() || self.closing => self.attempt(|client| client.ask(sum)),
             State::Open | State::Parked | State::Pausing | State::Resolving if self.closing => {

@@ -56,7 +56,7 @@ pub struct Client<F: Fabric> {
     timeout: u64,
     /// When the step of setting up or leaving must be over.
     deadline: u64,
-    retry_at: u64,
+    pause_until: u64,
     /// Why the client is closed.
     cause: Error,
     closing: bool,
@@ -97,7 +97,7 @@ impl<F: Fabric> Client<F> {
             generation: 0,
             timeout: options.timeout_ns(),
             deadline: NEVER,
-            retry_at: NEVER,
+            pause_until: NEVER,
             cause: Error::State("not connected; connect first"),
             closing: false,
             connect_tag: None,
