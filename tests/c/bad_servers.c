@@ -62,6 +62,8 @@ static void recovers(const char *reason)
 /* Sends a sum, and waits until the bad server has it. */
 static void ask(void)
 {
+    /* Past the pause that a classic server gets, so that one poll sends the sum. */
+    usleep(20000);
     OK(sumrdma_submit(client, SUMRDMA_SUM, "\1\0\0\0\2\0\0", 8, 4, 0));
     OK(sumrdma_client_poll(client, NULL, 0, &(size_t){0}));
     EQUAL(plain_await_message(&bad).status, IBV_WC_SUCCESS);
