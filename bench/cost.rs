@@ -122,7 +122,9 @@ unsafe impl Fabric for Direct {
     }
     fn reject(&mut self, _: &mut Self::Link, _: &[u8]) {}
     fn disconnect(&mut self, _: &mut Self::Link) {}
-    fn close(&mut self, _: Self::Link) {}
+    fn close(&mut self, _: Self::Link, cause: Error) -> Error {
+        cause
+    }
 
     #[inline(never)]
     fn receive(&mut self, link: &mut Self::Link, id: u64, into: Span) -> Step {

@@ -133,8 +133,9 @@ pub unsafe trait Fabric {
     fn reject(&mut self, link: &mut Self::Link, private: &[u8]);
     /// Says goodbye while the link still acknowledges; [`Event::Ended`] follows.
     fn disconnect(&mut self, link: &mut Self::Link);
-    /// Ends a link at once. No event of it follows, though completions may.
-    fn close(&mut self, link: Self::Link);
+    /// Ends a link at once. No event of it follows, though completions may. Gives `cause`, or what
+    /// the fabric knows to lie behind it.
+    fn close(&mut self, link: Self::Link, cause: Error) -> Error;
 
     /// Posts a receive.
     fn receive(&mut self, link: &mut Self::Link, id: u64, into: Span) -> Step;

@@ -44,7 +44,7 @@ pub enum sumrdma_result {
     SUMRDMA_UNKNOWN_HOST = 7,
     /// No RDMA device serves the address.
     SUMRDMA_NOT_RDMA = 8,
-    /// The address or its route did not resolve in time.
+    /// The address or its route did not resolve in time, or this machine's link is down.
     SUMRDMA_UNREACHABLE = 9,
     /// Nobody listens on the port.
     SUMRDMA_NOT_LISTENING = 10,
@@ -58,7 +58,7 @@ pub enum sumrdma_result {
     SUMRDMA_LOCKED_MEMORY = 14,
     /// The options ask more than the device has.
     SUMRDMA_DEVICE_LIMIT = 15,
-    /// A call into the system failed, or descriptors ran out.
+    /// A call into the system failed, descriptors ran out, or the device broke off a connection.
     SUMRDMA_SYSTEM = 16,
     /// No answer came in time, or the peer's device stopped acknowledging.
     SUMRDMA_TIMEOUT = 17,
@@ -93,14 +93,14 @@ pub(super) fn code(result: Result) -> c_int {
         Error::NoDevice | Error::DeviceLost => SUMRDMA_NO_DEVICE,
         Error::UnknownHost => SUMRDMA_UNKNOWN_HOST,
         Error::NotRdma(_) => SUMRDMA_NOT_RDMA,
-        Error::Unreachable => SUMRDMA_UNREACHABLE,
+        Error::Unreachable | Error::LinkDown => SUMRDMA_UNREACHABLE,
         Error::NotListening => SUMRDMA_NOT_LISTENING,
         Error::PortInUse => SUMRDMA_PORT_IN_USE,
         Error::ServerFull => SUMRDMA_SERVER_FULL,
         Error::Refused | Error::Incompatible | Error::ServerFailed => SUMRDMA_REFUSED,
         Error::LockedMemory { .. } => SUMRDMA_LOCKED_MEMORY,
         Error::DeviceLimit { .. } => SUMRDMA_DEVICE_LIMIT,
-        Error::Descriptors | Error::System(..) => SUMRDMA_SYSTEM,
+        Error::Descriptors | Error::System(..) | Error::Broken => SUMRDMA_SYSTEM,
         Error::Timeout | Error::PeerLost => SUMRDMA_TIMEOUT,
         Error::Disconnected | Error::Closed => SUMRDMA_DISCONNECTED,
         Error::Protocol(_) => SUMRDMA_PROTOCOL,

@@ -25,8 +25,11 @@ impl Verbs {
             let bytes = ptr::slice_from_raw_parts(conn.private_data.cast::<u8>(), length).as_ref();
             let private = Private::from_slice(bytes.unwrap_or_default()).unwrap_or_default();
             rdma_ack_cm_event(raw);
-            (id, event, status, (*id).context.addr() as u16, private)
+            (id, event, status, u16::try_from((*id).context.addr()), private)
         };
+        // Any event may mean that a port is up again. An id that waits for that has no slot.
+        self.goodbyes.release(CmId::is_port_down);
+        let Ok(slot) = slot else { return Some((0, None)) };
         let unresolved = |error| Some(Event::Ended(self.explain_address(error)));
         let event = match kind {
             RDMA_CM_EVENT_CONNECT_REQUEST => {

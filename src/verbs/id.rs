@@ -5,6 +5,7 @@ use super::check;
 use crate::fabric::Name;
 use crate::{Options, Result};
 use core::ffi::{CStr, c_int};
+use core::mem::zeroed;
 use core::net::{Ipv4Addr, SocketAddr};
 use core::ptr::{null_mut, without_provenance_mut};
 use rdma_sys::*;
@@ -28,7 +29,7 @@ impl CmId {
         Ok(Self(id))
     }
 
-    /// Owns the id of a connect request. It names the listener's slot until it gets its own.
+    /// Takes over a live id. That of a connect request names the listener's slot until it gets its own.
     pub(super) fn adopt(id: *mut rdma_cm_id) -> Self {
         Self(id)
     }
@@ -61,6 +62,17 @@ impl CmId {
 
     pub fn is_iwarp(&self) -> bool {
         self.device().is_some_and(|device| device.transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP)
+    }
+
+    /// Not for every connection: Soft-RoCE may write a line to the kernel's log for each call.
+    pub fn is_port_down(&self) -> bool {
+        // SAFETY: zeros are valid attributes; the id is alive, and keeps its device open.
+        unsafe {
+            let mut port: ibv_port_attr = zeroed();
+            !self.context().is_null()
+                && ibv_query_port(self.context(), (*self.0).port_num, (&raw mut port).cast()) == 0
+                && port.state == ibv_port_state::IBV_PORT_DOWN
+        }
     }
 
     /// The local address and the peer's.

@@ -23,6 +23,8 @@ pub struct Link {
     pub(super) id: CmId,
     pub(super) device: Option<usize>,
     pub(super) locked: u64,
+    /// Whether the handshake came far enough for a goodbye to be due.
+    pub(super) connected: bool,
     domain: *mut ibv_pd,
     pair: *mut ibv_qp,
     regions: [*mut ibv_mr; 2],
@@ -49,7 +51,16 @@ pub fn explain_memory(error: Error, need: u64) -> Error {
 
 impl Link {
     pub(super) fn new(id: CmId) -> Self {
-        Self { id, device: None, locked: 0, domain: null_mut(), pair: null_mut(), regions: [null_mut(); 2], key: 0 }
+        Self {
+            id,
+            device: None,
+            locked: 0,
+            connected: false,
+            domain: null_mut(),
+            pair: null_mut(),
+            regions: [null_mut(); 2],
+            key: 0,
+        }
     }
 
     pub(super) fn open(

@@ -26,14 +26,17 @@ impl Verbs {
     fn bind(&mut self, address: SocketAddr, backlog: u32) -> Result<SocketAddr> {
         let id = CmId::new(self.channel, LISTENER)?;
         id.tune(&self.options)?;
-        let probe = self.probe(address).map(|id| id.device_name());
-        self.listener_device = probe.clone().unwrap_or_default();
-        id.bind(address).map_err(|error| match error {
-            // A clash that involves a wildcard has the errno of an address that is not ours.
-            Error::System(_, libc::EADDRNOTAVAIL) if probe.is_some() => Error::PortInUse,
-            Error::System(_, libc::EACCES) => Error::Argument("this port needs root; choose one above 1023"),
-            _ => self.explain_address(error),
-        })?;
+        if let Err(error) = id.bind(address) {
+            let other_port = self.probe(address);
+            self.listener_device = other_port.as_ref().map(CmId::device_name).unwrap_or_default();
+            return Err(match error {
+                // A clash that involves a wildcard has the errno of an address that is not ours.
+                Error::System(_, libc::EADDRNOTAVAIL) if other_port.is_some() => Error::PortInUse,
+                Error::System(_, libc::EACCES) => Error::Argument("this port needs root; choose one above 1023"),
+                _ => self.explain_address(error),
+            });
+        }
+        self.listener_device = id.device_name();
         if address.ip().is_unspecified() {
             device::check_any(self.entries)?;
         } else if id.context().is_null() {

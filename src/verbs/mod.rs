@@ -3,6 +3,7 @@
 mod address;
 mod device;
 mod events;
+mod goodbyes;
 mod id;
 mod link;
 mod listener;
@@ -17,6 +18,7 @@ use core::ffi::c_int;
 use core::net::SocketAddr;
 use core::ptr::null_mut;
 use device::Devices;
+use goodbyes::Goodbyes;
 use id::CmId;
 use link::Link;
 use rdma_sys::*;
@@ -30,6 +32,7 @@ pub struct Verbs {
     /// For IPv4 and IPv6.
     listeners: heapless::Vec<CmId, 2>,
     listener_device: Name,
+    goodbyes: Goodbyes,
     devices: Devices,
     options: Options,
     /// Send and receive entries a link, and completion entries a device.
@@ -89,6 +92,7 @@ impl Verbs {
             channel: null_mut(),
             listeners: heapless::Vec::new(),
             listener_device: Name::new(),
+            goodbyes: Goodbyes::new(),
             devices: Devices::new(),
             options: *options,
             sends: 0,
@@ -113,7 +117,7 @@ impl Verbs {
             return Ok(());
         }
         // libibverbs loads its drivers once. Short of descriptors then, it finds no device ever after.
-        drop([self.stopper()?, self.stopper()?, self.stopper()?, self.stopper()?]);
+        self.waiter.check_spare_descriptors()?;
         // SAFETY: the call has no preconditions.
         let channel = made("rdma_create_event_channel", unsafe { rdma_create_event_channel() });
         let channel = channel.map_err(|error| match error {
@@ -199,11 +203,11 @@ unsafe impl Fabric for Verbs {
     }
 
     fn establish(&mut self, link: &mut Link) -> Result {
-        link.establish()
+        link.establish().inspect(|()| link.connected = true)
     }
 
     fn accept(&mut self, link: &mut Link, private: &[u8]) -> Result {
-        link.accept(private)
+        link.accept(private).inspect(|()| link.connected = true)
     }
 
     fn reject(&mut self, link: &mut Link, private: &[u8]) {
@@ -214,14 +218,24 @@ unsafe impl Fabric for Verbs {
         link.id.disconnect();
     }
 
-    fn close(&mut self, link: Link) {
+    fn close(&mut self, link: Link, cause: Error) -> Error {
+        let cause = match cause {
+            // On iWARP the first sign of a peer's goodbye is a flush.
+            Error::Broken if link.id.is_iwarp() => Error::Disconnected,
+            Error::Closed | Error::Disconnected | Error::DeviceLost => cause,
+            _ if link.connected && link.id.is_port_down() => Error::LinkDown,
+            _ => cause,
+        };
         self.locked -= link.locked;
         let (device, id) = link.close();
         if let Some(device) = device {
             self.devices.release(device, &self.waiter);
         }
-        // librdmacm may close the device with its last id.
-        drop(id);
+        // The id goes last, as librdmacm may close the device with it.
+        if cause == Error::LinkDown {
+            self.goodbyes.push(id);
+        }
+        cause
     }
 
     #[inline]
@@ -279,6 +293,7 @@ unsafe impl Fabric for Verbs {
 impl Drop for Verbs {
     fn drop(&mut self) {
         self.listeners.clear();
+        self.goodbyes.release(|_| false);
         if !self.channel.is_null() {
             // SAFETY: the channel's last id has just gone; clients and servers close links first.
             unsafe { rdma_destroy_event_channel(self.channel) };

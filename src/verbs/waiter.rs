@@ -31,6 +31,11 @@ impl Descriptor {
         if result < 0 { Err(failure(call, errno())) } else { Ok(Self(result)) }
     }
 
+    fn duplicate(&self) -> Result<Self> {
+        // SAFETY: the descriptor is open.
+        Self::new("fcntl", unsafe { libc::fcntl(self.0, libc::F_DUPFD_CLOEXEC, 0) })
+    }
+
     /// Takes the count of an eventfd or a timerfd.
     fn take(&self) -> u64 {
         let mut count = 0;
@@ -106,8 +111,14 @@ impl Waiter {
     }
 
     pub fn stopper(&self) -> Result<Stopper> {
-        // SAFETY: the descriptor is open.
-        Descriptor::new("fcntl", unsafe { libc::fcntl(self.bell.0, libc::F_DUPFD_CLOEXEC, 0) }).map(Stopper)
+        self.bell.duplicate().map(Stopper)
+    }
+
+    /// Fails unless the process can open the four descriptors that finding a device takes.
+    pub fn check_spare_descriptors(&self) -> Result {
+        let spare = || self.bell.duplicate();
+        drop([spare()?, spare()?, spare()?, spare()?]);
+        Ok(())
     }
 
     /// Watches the descriptor of a channel, and makes it non-blocking.

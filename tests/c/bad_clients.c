@@ -40,9 +40,10 @@ static void is_dropped(int result, const char *reason)
 static void is_stopped_by_the_device(void)
 {
     CHECK(plain_wait(&bad).status != IBV_WC_SUCCESS);
-    plain_close(&bad);
     drops++;
     EVENTUALLY(service->events[SUMRDMA_EVENT_DISCONNECTED] == drops);
+    CHECK(service->last_result == SUMRDMA_PROTOCOL || service->last_result == SUMRDMA_SYSTEM);
+    plain_close(&bad);
     adds(bystander);
 }
 

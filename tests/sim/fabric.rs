@@ -141,7 +141,7 @@ unsafe impl Fabric for Simulated {
         self.enter().tell_peer(index, Event::Ended(Error::Disconnected));
     }
 
-    fn close(&mut self, index: usize) {
+    fn close(&mut self, index: usize, cause: Error) -> Error {
         let mut network = self.enter();
         let link = &network.links[index];
         let deserts = network.nodes[self.node].classic
@@ -154,6 +154,7 @@ unsafe impl Fabric for Simulated {
         }
         network.links[index].closed = true;
         network.nodes[self.node].events.retain(|event| event.0 != Some(index));
+        cause
     }
 
     fn receive(&mut self, &mut index: &mut usize, id: u64, into: Span) -> Step {

@@ -96,7 +96,7 @@ impl<F: Fabric> Client<F> {
     /// Closes the connection and fails what is in flight.
     #[cold]
     pub(super) fn end(&mut self, cause: Error) {
-        self.drop_link(State::Closed);
+        let cause = self.drop_link(cause, State::Closed);
         if let Some(draft) = self.window.take_filling() {
             self.counters.requests += u64::from(draft.requests);
             self.window.seal(draft);
@@ -107,11 +107,9 @@ impl<F: Fabric> Client<F> {
         self.counters.connection_errors += u64::from(!chosen);
     }
 
-    fn drop_link(&mut self, next: State) {
-        if let Some(link) = self.link.take() {
-            self.fabric.close(link.handle);
-        }
+    fn drop_link(&mut self, cause: Error, next: State) -> Error {
         (self.state, self.pause_until) = (next, NEVER);
+        self.link.take().map_or(cause, |link| self.fabric.close(link.handle, cause))
     }
 
     fn start_deadline(&mut self) {
@@ -154,7 +152,7 @@ impl<F: Fabric> Client<F> {
             (Event::Ended(cause), _) => self.on_ended(cause),
             (Event::Moved, _) => Err(Error::DeviceLost),
             (Event::Request(stray, ..), _) => {
-                self.fabric.close(stray);
+                self.fabric.close(stray, Error::Refused);
                 Ok(())
             }
             (Event::Resolved | Event::Accepted(_) | Event::Stop, _) => Ok(()),
@@ -191,12 +189,12 @@ impl<F: Fabric> Client<F> {
     fn on_ended(&mut self, cause: Error) -> Result {
         match (self.state, cause) {
             (State::Resolving, Error::Unreachable) => {
-                self.drop_link(State::Pausing);
+                self.drop_link(cause, State::Pausing);
                 self.pause_until = self.fabric.now() + RETRY;
             }
             (State::Leaving, _) | (State::Unused, Error::Disconnected) => {
                 self.deadline = NEVER;
-                self.drop_link(State::Parked);
+                self.drop_link(cause, State::Parked);
             }
             _ => return Err(cause),
         }

@@ -58,7 +58,7 @@ impl<F: Fabric> Server<F> {
             }
             Err((mut link, cause)) => {
                 self.fabric.reject(&mut link, &handshake::refusal(cause));
-                self.fabric.close(link);
+                self.fabric.close(link, cause);
                 self.counters.refusals += 1;
                 Change::Refused(cause)
             }
@@ -101,9 +101,8 @@ impl<F: Fabric> Server<F> {
     #[cold]
     pub(super) fn release(&mut self, slot: usize, cause: Error, handler: &mut impl Handler<F>) {
         let Some(session) = self.slots.vacate(slot) else { return };
-        let (cause, device) =
-            (session.doom.err().map_or(cause, Error::from), self.fabric.device(Some(&session.link.handle)));
-        self.fabric.close(session.link.handle);
+        let device = self.fabric.device(Some(&session.link.handle));
+        let cause = self.fabric.close(session.link.handle, session.doom.err().map_or(cause, Error::from));
         self.counters.connection_errors += u64::from(cause != Error::Closed && cause != Error::Disconnected);
         if self.slots.is_empty() {
             self.next_sweep = NEVER;

@@ -78,7 +78,7 @@ typedef enum sumrdma_result {
     SUMRDMA_UNKNOWN_HOST = 7,
     // No RDMA device serves the address.
     SUMRDMA_NOT_RDMA = 8,
-    // The address or its route did not resolve in time.
+    // The address or its route did not resolve in time, or this machine's link is down.
     SUMRDMA_UNREACHABLE = 9,
     // Nobody listens on the port.
     SUMRDMA_NOT_LISTENING = 10,
@@ -92,7 +92,7 @@ typedef enum sumrdma_result {
     SUMRDMA_LOCKED_MEMORY = 14,
     // The options ask more than the device has.
     SUMRDMA_DEVICE_LIMIT = 15,
-    // A call into the system failed, or descriptors ran out.
+    // A call into the system failed, descriptors ran out, or the device broke off a connection.
     SUMRDMA_SYSTEM = 16,
     // No answer came in time, or the peer's device stopped acknowledging.
     SUMRDMA_TIMEOUT = 17,
