@@ -82,8 +82,7 @@ TEST(a_close_finishes_a_connect_that_the_server_has_seen)
     int port = plain_listen(&listener, host, 0);
     sumrdma_client *client = new_client(NULL);
     OK(sumrdma_submit_connect(client, at_port(port), 0));
-    for (size_t count, turns = 0; turns < 200; turns++, usleep(2000))
-        OK(sumrdma_client_poll(client, NULL, 0, &count));
+    poll_until_heard(client, &listener);
     thread = spawn(serve, (void *)1);
     finish(client);
 }

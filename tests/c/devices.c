@@ -34,8 +34,7 @@ TEST(the_source_address_and_the_type_of_service_reach_the_server)
     struct plain listener, end;
     sumrdma_client *client = new_client(OPTIONS(.source = "192.0.2.77", .tos = 0x68, .ack_timeout = 12));
     OK(sumrdma_submit_connect(client, at_port(plain_listen(&listener, host, 0)), 0));
-    for (size_t count, turns = 0; turns < 200; turns++, usleep(2000))
-        OK(sumrdma_client_poll(client, NULL, 0, &count));
+    poll_until_heard(client, &listener);
     plain_request(&listener, &end);
     EQUAL(ntohl(end.id->route.addr.dst_sin.sin_addr.s_addr), 0xc000024d);
     EQUAL(end.id->route.path_rec->traffic_class, 0x68);

@@ -101,6 +101,12 @@ sumrdma_completion next_completion(sumrdma_client *client)
     return completion;
 }
 
+void poll_until_heard(sumrdma_client *client, struct plain *listener)
+{
+    struct pollfd request = {listener->channel->fd, POLLIN, 0};
+    EVENTUALLY(!sumrdma_client_poll(client, NULL, 0, &(size_t){0}) && poll(&request, 1, 0) == 1);
+}
+
 static int passes(void (*run)(void))
 {
     int status;

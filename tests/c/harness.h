@@ -33,6 +33,8 @@ sumrdma_server *new_server(const sumrdma_options *options);
 void adds(sumrdma_client *client);
 /* Waits on the descriptor for one completion. */
 sumrdma_completion next_completion(sumrdma_client *client);
+/* Drives a submitted connect until its request waits at the listener. */
+void poll_until_heard(sumrdma_client *client, struct plain *listener);
 
 /* The methods of a service. */
 enum {
