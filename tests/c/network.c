@@ -40,7 +40,7 @@ TEST(loss_delay_and_reordering)
 {
     enum { SUMS = 200, MANY = 2048 };
     static uint32_t a[MANY], sums[MANY];
-    sumrdma_client *client = connected(host, NULL);
+    sumrdma_client *client = connected(host, PATIENT);
     on_both("tc qdisc replace dev eth0 root netem loss 5% delay 2ms 1ms reorder 10%");
     double start = seconds();
     for (int i = 0; i < SUMS; i++)
@@ -92,7 +92,7 @@ static int the_kernel_survives_a_link_down(void)
 {
     shell("ip link add spare up type dummy && rdma link add rxe1 type rxe netdev spare && ip link set spare down");
     int survives = !system("rdma resource show qp link rxe1/1 | grep -q 'GSI state RTS'");
-    shell("rdma link delete rxe1");
+    shell("rdma link delete rxe1 && ip link delete spare");
     return survives;
 }
 

@@ -4,12 +4,12 @@ outcomes=/run/outcomes
 
 # Run a client with $1 seconds to live, and note how it ended. Status 3 is a wrong answer.
 try() {
-    local output status=0
-    output=$(timeout -s KILL "$1" "${@:3}" 2>/dev/null) || status=$?
+    local output status=0 errors=/run/errors.$BASHPID
+    output=$(timeout -s KILL "$1" "${@:3}" 2>"$errors") || status=$?
     if [ $status = 3 ] || [[ $output == "server ans"* && $output != "$2" ]]; then echo wrong
     elif [ $status = 0 ]; then echo right
     elif [ $status = 137 ]; then echo killed
-    else echo failed; fi >>$outcomes
+    else echo "failed: $(head -n 1 "$errors" | cut -d';' -f1)"; fi >>$outcomes
 }
 
 sums() { try "$1" "server ans : $(($2 + 7))" "${@:3}" "$2" 7; }
@@ -28,5 +28,5 @@ for client in ours ours classic steady unsteady; do
     while [ $SECONDS -lt $end ]; do $client $((RANDOM % 6)).$((1 + RANDOM % 9)); done 2>/dev/null &
 done
 wait
-for outcome in right wrong killed failed; do echo "$outcome $(grep -cx $outcome $outcomes)"; done >"$JOB/results"
+sort $outcomes | uniq -c >"$JOB/results"
 touch "$JOB/done"

@@ -20,8 +20,7 @@ test_no_wrong_answer_and_no_leak() {
     sleep 15; idle after
     diff "$scratch/before" "$scratch/after"
     cat "$JOB/results"
-    grep -qx 'wrong 0' "$JOB/results"
-    grep -q '^right [1-9]' "$JOB/results"
+    same "$(grep -o ' right$\| wrong$' "$JOB/results")" " right"
 }
 
 run_tests "$@"
