@@ -6,7 +6,7 @@ sums=64000
 
 count() {
     valgrind --tool=callgrind --callgrind-out-file=/dev/null --toggle-collect='<cost::Direct as*' \
-        --toggle-collect='*Server<F>::turn' --collect-atstart=yes build/cargo/release/examples/cost "$@" 2>&1 |
+        --toggle-collect='*Server<*::turn*' --collect-atstart=yes build/cargo/release/examples/cost "$@" 2>&1 |
         sed -n 's/.*Collected : //p'
 }
 
