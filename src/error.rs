@@ -91,6 +91,13 @@ pub enum Error {
     Gone,
 }
 
+impl Error {
+    /// Whether a connection that ends so was ended by one of its ends, on purpose.
+    pub(crate) fn is_goodbye(self) -> bool {
+        matches!(self, Self::Closed | Self::Disconnected)
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match *self {

@@ -232,7 +232,7 @@ unsafe impl Fabric for Verbs {
             self.devices.release(device, &self.waiter);
         }
         // The id goes last, as librdmacm may close the device with it.
-        if cause == Error::LinkDown {
+        if let Error::LinkDown = cause {
             self.goodbyes.push(id);
         }
         cause

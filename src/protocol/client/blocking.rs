@@ -48,7 +48,11 @@ impl<F: Fabric> Client<F> {
             if let Some((first, count, reply)) = self.window.take_own() {
                 let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
                 match reply.and_then(|reply| reply.status.result().map(|()| reply.bytes.as_chunks().0)) {
-                    Ok(sums) => (first as usize..).zip(sums).for_each(|(at, &sum)| each(at, u32::from_le_bytes(sum))),
+                    Ok(sums) => {
+                        for (at, &sum) in sums.iter().enumerate() {
+                            each(first as usize + at, u32::from_le_bytes(sum));
+                        }
+                    }
                     Err(error) => {
                         self.counters.request_errors += count as u64;
                         result = Err(error);

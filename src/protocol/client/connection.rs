@@ -103,8 +103,7 @@ impl<F: Fabric> Client<F> {
         }
         self.window.abandon();
         (self.cause, self.deadline, self.closing) = (cause, NEVER, false);
-        let chosen = cause == Error::Closed || cause == Error::Disconnected;
-        self.counters.connection_errors += u64::from(!chosen);
+        self.counters.connection_errors += u64::from(!cause.is_goodbye());
     }
 
     fn drop_link(&mut self, cause: Error, next: State) -> Error {

@@ -103,7 +103,7 @@ impl<F: Fabric> Server<F> {
         let Some(session) = self.slots.vacate(slot) else { return };
         let device = self.fabric.device(Some(&session.link.handle));
         let cause = self.fabric.close(session.link.handle, session.doom.err().map_or(cause, Error::from));
-        self.counters.connection_errors += u64::from(cause != Error::Closed && cause != Error::Disconnected);
+        self.counters.connection_errors += u64::from(!cause.is_goodbye());
         if self.slots.is_empty() {
             self.next_sweep = NEVER;
         }
