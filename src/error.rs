@@ -75,6 +75,8 @@ pub enum Error {
     LinkDown,
     /// This end's device gave up on the connection.
     Broken,
+    /// It did so without naming a fault.
+    Flushed,
     /// The peer broke the rules of the wire.
     Protocol(&'static str),
     /// A classic server only adds.
@@ -128,7 +130,7 @@ impl fmt::Display for Error {
             Self::Closed => "this end closed the connection; connect again",
             Self::PeerLost => "the peer stopped acknowledging; check it and the network, then connect again",
             Self::LinkDown => "this machine's link is down; check `rdma link` and the cable, then connect again",
-            Self::Broken => "the device broke off the connection; check the link, the peer and `dmesg`, then connect again",
+            Self::Broken | Self::Flushed => "the device broke off the connection; check the link, the peer and `dmesg`, then connect again",
             Self::Protocol(what) => return write!(f, "the peer broke the protocol ({what}); check what program it is"),
             Self::Classic => "a classic server only adds; run a sumrdma server for other requests",
             Self::RequestTooBig(limit) => return write!(f, "the request is over the agreed {limit} bytes; raise message_size on both ends"),

@@ -100,7 +100,7 @@ pub(super) fn code(result: Result) -> c_int {
         Error::Refused | Error::Incompatible | Error::ServerFailed => SUMRDMA_REFUSED,
         Error::LockedMemory { .. } => SUMRDMA_LOCKED_MEMORY,
         Error::DeviceLimit { .. } => SUMRDMA_DEVICE_LIMIT,
-        Error::Descriptors | Error::System(..) | Error::Broken => SUMRDMA_SYSTEM,
+        Error::Descriptors | Error::System(..) | Error::Broken | Error::Flushed => SUMRDMA_SYSTEM,
         Error::Timeout | Error::PeerLost => SUMRDMA_TIMEOUT,
         Error::Disconnected | Error::Closed => SUMRDMA_DISCONNECTED,
         Error::Protocol(_) => SUMRDMA_PROTOCOL,

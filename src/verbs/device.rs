@@ -180,6 +180,7 @@ unsafe fn translate(entry: *const ibv_wc) -> Completion {
     let (id, status) = unsafe { ((*entry).wr_id, (*entry).status) };
     let error = match status {
         IBV_WC_SUCCESS => None,
+        IBV_WC_WR_FLUSH_ERR => Some(&Error::Flushed),
         IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => Some(&Error::PeerLost),
         IBV_WC_LOC_LEN_ERR => Some(&Error::Protocol("a message larger than its buffer")),
         IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR | IBV_WC_RNR_RETRY_EXC_ERR => {

@@ -15,7 +15,8 @@ const OPTION_TOS: c_int = 0;
 const OPTION_AFONLY: c_int = 2;
 const OPTION_ACK_TIMEOUT: c_int = 3;
 
-/// Owns a live id, whose context is its slot. That is the reason for each `unsafe` block here.
+/// Owns a live id, which is the reason for each `unsafe` block here. Its context is its slot, until
+/// it joins the goodbyes.
 pub struct CmId(*mut rdma_cm_id);
 
 // SAFETY: an id may be used from any thread.
@@ -66,7 +67,8 @@ impl CmId {
 
     /// Not for every connection: Soft-RoCE may write a line to the kernel's log for each call.
     pub fn is_port_down(&self) -> bool {
-        // SAFETY: zeros are valid attributes; the id is alive, and keeps its device open.
+        // SAFETY: zeros are valid attributes, and the call writes only their first, oldest fields. The
+        // id is alive, and keeps its device open.
         unsafe {
             let mut port: ibv_port_attr = zeroed();
             !self.context().is_null()

@@ -221,7 +221,7 @@ unsafe impl Fabric for Verbs {
     fn close(&mut self, link: Link, cause: Error) -> Error {
         let cause = match cause {
             // On iWARP the first sign of a peer's goodbye is a flush.
-            Error::Broken if link.id.is_iwarp() => Error::Disconnected,
+            Error::Flushed if link.id.is_iwarp() => Error::Disconnected,
             Error::Closed | Error::Disconnected | Error::DeviceLost => cause,
             _ if link.connected && link.id.is_port_down() => Error::LinkDown,
             _ => cause,

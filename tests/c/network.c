@@ -86,6 +86,17 @@ TEST(a_peer_that_vanishes_frees_its_slot_within_two_and_a_quarter_timeouts)
     adds(next);
 }
 
+TEST(the_address_of_a_connection_is_removed)
+{
+    sumrdma_client *client = connected("2001:db8::2", PATIENT);
+    adds(client);
+    shell("ip addr del 2001:db8::1/64 dev eth0; sleep 1");
+    EQUAL(sumrdma_add(client, 1, 2, &(uint32_t){0}), SUMRDMA_SYSTEM);
+    SAYS(sumrdma_client_error(client), "on rxe0: the device broke off the connection; check the link");
+    OK(sumrdma_connect(client, host));
+    adds(client);
+}
+
 /* Some kernels, such as 6.12.122, stop Soft-RoCE's connection manager for good when its interface is
  * set down, with no program running. This tries that on a spare device. */
 static int the_kernel_survives_a_link_down(void)
