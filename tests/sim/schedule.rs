@@ -62,7 +62,7 @@ fn before_blocking(world: &mut World, user: usize) {
 fn after_blocking(world: &mut World, user: usize, since: u64) {
     let now = world.network.borrow().now;
     assert!(
-        now - since < if world.users[user].victim { 3 * TIMEOUT } else { TIMEOUT / 10 },
+        now - since < if world.users[user].victim { 3 * TIMEOUT } else { world.slack() },
         "a blocking call took too long"
     );
     if world.users[user].victim {

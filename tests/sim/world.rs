@@ -109,9 +109,14 @@ impl World {
         self.next_tag
     }
 
+    /// The time that work may take apart from timeouts. A classic client's pauses hold up everyone.
+    pub fn slack(&self) -> u64 {
+        if self.network.borrow().nodes.iter().any(|node| node.classic) { TIMEOUT / 10 } else { TIMEOUT / 100 }
+    }
+
     /// Enters a submitted request, connect or disconnect in the ledger.
     pub fn owe(&mut self, user: usize, tag: u64, reply: (Status, Vec<u8>), timeouts: u64) {
-        let deadline = self.network.borrow().now + timeouts * TIMEOUT + TIMEOUT / 10;
+        let deadline = self.network.borrow().now + timeouts * TIMEOUT + self.slack();
         self.users[user].owed.insert(tag, (reply, deadline));
     }
 
