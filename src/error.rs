@@ -13,7 +13,7 @@ pub type Step<T = ()> = core::result::Result<T, &'static Error>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// The window is full; a completion is on its way.
+    /// Every frame is taken.
     Again,
     /// An argument or option is out of range.
     Argument(&'static str),
@@ -91,12 +91,24 @@ pub enum Error {
     Handler(u16),
     /// The ticket or connection is a thing of the past.
     Gone,
+    /// The peer's device took the connect for a leftover of an earlier connection. Another try works.
+    Stale,
+    /// No answer came in time, although the server's device took the request.
+    Unanswered,
+    /// A request that travelled alone missed its own deadline.
+    Deadline,
+    /// The caller cancelled the request.
+    Cancelled,
+    /// The server shut down, and no handler saw the request.
+    NotServed,
+    /// The server has finished draining.
+    Drained,
 }
 
 impl Error {
     /// Whether a connection that ends so was ended by one of its ends, on purpose.
     pub(crate) fn is_goodbye(self) -> bool {
-        matches!(self, Self::Closed | Self::Disconnected)
+        matches!(self, Self::Closed | Self::Disconnected | Self::NotServed)
     }
 }
 
@@ -138,6 +150,12 @@ impl fmt::Display for Error {
             Self::UnknownMethod => "the server has no such method; check the method number",
             Self::Handler(status) => return write!(f, "the handler failed with status {status}; see the service's own manual"),
             Self::Gone => "the client has gone, or the request has its answer; forget it",
+            Self::Stale => "the peer's device still holds an earlier connection; connect again",
+            Self::Unanswered => "no answer in time, although the server's device took the request; look for a slow handler or a stopped server, or raise the timeout",
+            Self::Deadline => "the request missed its deadline, and may or may not have been served; give it longer, or look for a slow handler",
+            Self::Cancelled => "the request was cancelled, and may or may not have been served; submit it again if you need it",
+            Self::NotServed => "the server shut down without serving the request; connect to another, and send it there",
+            Self::Drained => "the server has drained; close it, or listen again",
         })
     }
 }

@@ -119,10 +119,27 @@ pub unsafe trait Fabric {
     fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr>;
     /// Starts a link in slot 0; [`Event::Resolved`] follows.
     fn resolve(&mut self, address: SocketAddr, queues: &Queues) -> Result<Self::Link>;
-    /// The name of the device of a link, or else of the last address listened on; empty if none.
-    fn device(&self, link: Option<&Self::Link>) -> Name;
+    /// Ends the listener and frees its port. Links that it made live on.
+    fn stop_listening(&mut self) {}
+    /// The name of a link's device; empty if it has none.
+    fn link_device(&self, link: &Self::Link) -> Name {
+        self.device(Some(link))
+    }
+    /// The name of the device of the address last listened on; empty if it has none.
+    fn listener_device(&self) -> Name {
+        self.device(None)
+    }
+    /// The two methods above in one, as release 1.0 had them. A new fabric has no need of it.
+    fn device(&self, _link: Option<&Self::Link>) -> Name {
+        Name::new()
+    }
     /// Gives a link its queues and its memory. Only `exposed` is open to the peer, for writing.
     fn open(&mut self, link: &mut Self::Link, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant>;
+    /// Puts `local` in place of the local span of an open link that has posted nothing yet. The old
+    /// span is released first. Gives false, and changes nothing, if this fabric cannot do that.
+    fn register(&mut self, _link: &mut Self::Link, _local: Span) -> Result<bool> {
+        Ok(false)
+    }
     /// Asks the peer for a connection.
     fn connect(&mut self, link: &mut Self::Link, private: &[u8]) -> Result;
     /// Finishes a connect after [`Event::Accepted`].

@@ -4,7 +4,8 @@
 //! in scope. The core copies a request before it posts anything, and never reads it afterwards.
 
 use super::object::{Kind, Line, Object, Report, array, bytes, no_object, text};
-use super::types::{code, sumrdma_counters, sumrdma_options, write_counters};
+use super::results::code;
+use super::types::{sumrdma_counters, sumrdma_options, write_counters};
 use crate::wire::classic::PORT;
 use crate::{Client, Error, Memory, Options, Result, Verbs, lookup};
 use core::ffi::{c_char, c_int, c_void};

@@ -1,7 +1,8 @@
 //! A C server's callbacks, as the core's handler.
 
 use super::object::{Line, explain};
-use super::types::{code, status, sumrdma_result};
+use super::results::{code, sumrdma_result};
+use super::types::status;
 use crate::{Answer, Call, Change, Connection, Control, Handler, Peer, Server, Status, Ticket, Verbs};
 use core::cell::Cell;
 use core::ffi::{c_char, c_int, c_void};

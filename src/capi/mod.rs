@@ -9,6 +9,7 @@
 mod client;
 mod hooks;
 mod object;
+mod results;
 mod server;
 mod types;
 

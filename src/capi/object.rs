@@ -1,7 +1,8 @@
 //! What a C client and a C server share: a home in the caller's memory, the checks on every pointer,
 //! and the line that explains the last failure.
 
-use super::types::{self, code, sumrdma_options};
+use super::results::code;
+use super::types::{self, sumrdma_options};
 use crate::{Error, Memory, Options, Result, page_size};
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::fmt::{Display, Write};

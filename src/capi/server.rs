@@ -2,7 +2,8 @@
 
 use super::hooks::{Hooks, sumrdma_call_fn, sumrdma_event_fn, sumrdma_sum_fn};
 use super::object::{Kind, Line, Object, bytes, no_object, text};
-use super::types::{code, status, sumrdma_counters, sumrdma_options, write_counters};
+use super::results::code;
+use super::types::{status, sumrdma_counters, sumrdma_options, write_counters};
 use crate::wire::classic::PORT;
 use crate::{Connection, Error, Memory, Options, Result, Server, Stopper, Ticket, Verbs, lookup};
 use core::ffi::{c_char, c_int, c_void};

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "some of this is only for C")]
 
 use super::object::{NULL, text};
+use super::results::sumrdma_result::*;
 use crate::{Counters, Error, Options, Result, Status, lookup};
 use core::ffi::{c_char, c_int};
 
@@ -21,97 +22,6 @@ pub const SUMRDMA_SPIN_NEVER: i32 = -1;
 
 /// For spin_us: never sleep on an open connection, or in sumrdma_serve.
 pub const SUMRDMA_SPIN_ALWAYS: i32 = 0x7fff_ffff;
-
-/// What functions return, as an int. Later releases may add results.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub enum sumrdma_result {
-    /// Success.
-    SUMRDMA_OK = 0,
-    /// The window is full. Poll; a completion is on its way.
-    SUMRDMA_AGAIN = 1,
-    /// From a handler: sumrdma_reply will answer.
-    SUMRDMA_LATER = 2,
-    /// A pointer is NULL, or a number is out of range.
-    SUMRDMA_BAD_ARGUMENT = 3,
-    /// The text is no address, or its port is bad.
-    SUMRDMA_BAD_ADDRESS = 4,
-    /// The call does not fit the object's state.
-    SUMRDMA_WRONG_STATE = 5,
-    /// This machine has no RDMA device, or the one in use went away.
-    SUMRDMA_NO_DEVICE = 6,
-    /// The name does not resolve.
-    SUMRDMA_UNKNOWN_HOST = 7,
-    /// No RDMA device serves the address.
-    SUMRDMA_NOT_RDMA = 8,
-    /// The address or its route did not resolve in time, or this machine's link is down.
-    SUMRDMA_UNREACHABLE = 9,
-    /// Nobody listens on the port.
-    SUMRDMA_NOT_LISTENING = 10,
-    /// Another listener has the port.
-    SUMRDMA_PORT_IN_USE = 11,
-    /// Every slot of the server is taken.
-    SUMRDMA_SERVER_FULL = 12,
-    /// The server refused for another reason.
-    SUMRDMA_REFUSED = 13,
-    /// The limit on locked memory is too low, here or on the server.
-    SUMRDMA_LOCKED_MEMORY = 14,
-    /// The options ask more than the device has.
-    SUMRDMA_DEVICE_LIMIT = 15,
-    /// A call into the system failed, descriptors ran out, or the device broke off a connection.
-    SUMRDMA_SYSTEM = 16,
-    /// No answer came in time, or the peer's device stopped acknowledging.
-    SUMRDMA_TIMEOUT = 17,
-    /// One end closed the connection.
-    SUMRDMA_DISCONNECTED = 18,
-    /// The peer broke the rules of the wire.
-    SUMRDMA_PROTOCOL = 19,
-    /// The server is classic and only adds. The connection lives on.
-    SUMRDMA_CLASSIC_SERVER = 20,
-    /// The request is over the agreed message size. The connection lives on.
-    SUMRDMA_REQUEST_TOO_BIG = 21,
-    /// The reply is over the room given for it. The connection lives on.
-    SUMRDMA_REPLY_TOO_BIG = 22,
-    /// The server has no such method. The connection lives on.
-    SUMRDMA_UNKNOWN_METHOD = 23,
-    /// The ticket's client has gone, or its request has been answered.
-    SUMRDMA_GONE = 24,
-    /// This and all up to 65535 are a handler's own errors. The connection lives on.
-    SUMRDMA_HANDLER_ERROR = 256,
-}
-
-use sumrdma_result::*;
-
-#[inline(never)]
-pub(super) fn code(result: Result) -> c_int {
-    let Err(error) = result else { return 0 };
-    (match error {
-        Error::Again => SUMRDMA_AGAIN,
-        Error::Argument(_) => SUMRDMA_BAD_ARGUMENT,
-        Error::Address(_) => SUMRDMA_BAD_ADDRESS,
-        Error::State(_) => SUMRDMA_WRONG_STATE,
-        Error::NoDevice | Error::DeviceLost => SUMRDMA_NO_DEVICE,
-        Error::UnknownHost => SUMRDMA_UNKNOWN_HOST,
-        Error::NotRdma(_) => SUMRDMA_NOT_RDMA,
-        Error::Unreachable | Error::LinkDown => SUMRDMA_UNREACHABLE,
-        Error::NotListening => SUMRDMA_NOT_LISTENING,
-        Error::PortInUse => SUMRDMA_PORT_IN_USE,
-        Error::ServerFull => SUMRDMA_SERVER_FULL,
-        Error::Refused | Error::Incompatible | Error::ServerFailed => SUMRDMA_REFUSED,
-        Error::LockedMemory { .. } => SUMRDMA_LOCKED_MEMORY,
-        Error::DeviceLimit { .. } => SUMRDMA_DEVICE_LIMIT,
-        Error::Descriptors | Error::System(..) | Error::Broken | Error::Flushed => SUMRDMA_SYSTEM,
-        Error::Timeout | Error::PeerLost => SUMRDMA_TIMEOUT,
-        Error::Disconnected | Error::Closed => SUMRDMA_DISCONNECTED,
-        Error::Protocol(_) => SUMRDMA_PROTOCOL,
-        Error::Classic => SUMRDMA_CLASSIC_SERVER,
-        Error::RequestTooBig(_) => SUMRDMA_REQUEST_TOO_BIG,
-        Error::ReplyTooBig => SUMRDMA_REPLY_TOO_BIG,
-        Error::UnknownMethod => SUMRDMA_UNKNOWN_METHOD,
-        Error::Gone => SUMRDMA_GONE,
-        Error::Handler(own) => return own.into(),
-    }) as c_int
-}
 
 /// The status for what a handler returned.
 pub(super) fn status(code: c_int) -> Status {

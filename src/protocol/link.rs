@@ -83,9 +83,10 @@ impl<F: Fabric> Link<F> {
         fabric.post(&mut self.handle, id, &work)
     }
 
-    /// Writes nothing, which needs no key and which the peer's program does not notice.
+    /// Writes nothing, which the peer's program does not notice. No device checks the key of such a
+    /// write, but some refuse 0.
     pub fn probe(&mut self, fabric: &mut F, local: Span, signal: bool) -> Step {
-        let write = Some((local.part(0, 0), Remote::default()));
+        let write = Some((local.part(0, 0), Remote { address: 1, key: 1 }));
         self.post(fabric, NO_BUFFER, Work { write, signal, ..Work::default() })
     }
 

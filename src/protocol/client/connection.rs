@@ -187,7 +187,7 @@ impl<F: Fabric> Client<F> {
 
     fn on_ended(&mut self, cause: Error) -> Result {
         match (self.state, cause) {
-            (State::Resolving, Error::Unreachable) => {
+            (State::Resolving, Error::Unreachable) | (State::Connecting, Error::Stale) => {
                 self.drop_link(cause, State::Pausing);
                 self.pause_until = self.fabric.now() + RETRY;
             }

@@ -1,0 +1,110 @@
+//! The results of the C API, and the errors that each stands for.
+
+use crate::{Error, Result};
+use core::ffi::c_int;
+
+/// What functions return, as an int. Later releases may add results.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum sumrdma_result {
+    /// Success.
+    SUMRDMA_OK = 0,
+    /// Every frame is taken; poll, and try again. A frame whose request was cancelled or missed its
+    /// deadline comes back without a completion, so try again after each poll, even an empty one.
+    SUMRDMA_AGAIN = 1,
+    /// From a handler: sumrdma_reply will answer.
+    SUMRDMA_LATER = 2,
+    /// A pointer is NULL, or a number is out of range.
+    SUMRDMA_BAD_ARGUMENT = 3,
+    /// The text is no address, or its port is bad.
+    SUMRDMA_BAD_ADDRESS = 4,
+    /// The call does not fit the object's state.
+    SUMRDMA_WRONG_STATE = 5,
+    /// This machine has no RDMA device, or the one in use went away.
+    SUMRDMA_NO_DEVICE = 6,
+    /// The name does not resolve.
+    SUMRDMA_UNKNOWN_HOST = 7,
+    /// No RDMA device serves the address.
+    SUMRDMA_NOT_RDMA = 8,
+    /// The address or its route did not resolve in time, or this machine's link is down.
+    SUMRDMA_UNREACHABLE = 9,
+    /// Nobody listens on the port.
+    SUMRDMA_NOT_LISTENING = 10,
+    /// Another listener has the port.
+    SUMRDMA_PORT_IN_USE = 11,
+    /// Every slot of the server is taken.
+    SUMRDMA_SERVER_FULL = 12,
+    /// The server refused for another reason.
+    SUMRDMA_REFUSED = 13,
+    /// The limit on locked memory is too low, here or on the server.
+    SUMRDMA_LOCKED_MEMORY = 14,
+    /// The options ask more than the device has.
+    SUMRDMA_DEVICE_LIMIT = 15,
+    /// A call into the system failed, descriptors ran out, or the device broke off a connection.
+    SUMRDMA_SYSTEM = 16,
+    /// No answer came in time, or the peer's device stopped acknowledging.
+    SUMRDMA_TIMEOUT = 17,
+    /// One end closed the connection.
+    SUMRDMA_DISCONNECTED = 18,
+    /// The peer broke the rules of the wire.
+    SUMRDMA_PROTOCOL = 19,
+    /// The server is classic and only adds. The connection lives on.
+    SUMRDMA_CLASSIC_SERVER = 20,
+    /// The request is over the agreed message size. The connection lives on.
+    SUMRDMA_REQUEST_TOO_BIG = 21,
+    /// The reply is over the room given for it. The connection lives on.
+    SUMRDMA_REPLY_TOO_BIG = 22,
+    /// The server has no such method. The connection lives on.
+    SUMRDMA_UNKNOWN_METHOD = 23,
+    /// The ticket's client has gone, or its request has been answered.
+    SUMRDMA_GONE = 24,
+    /// The request missed its own deadline, and may or may not have been served. The connection
+    /// lives on.
+    SUMRDMA_DEADLINE = 25,
+    /// sumrdma_cancel ended the request, which may or may not have been served. The connection lives
+    /// on.
+    SUMRDMA_CANCELLED = 26,
+    /// The server is shutting down, and no handler saw the request. Another server may safely have it.
+    SUMRDMA_NOT_SERVED = 27,
+    /// From sumrdma_server_poll: the drain is over.
+    SUMRDMA_DRAINED = 28,
+    /// This and all up to 65535 are a handler's own errors. The connection lives on.
+    SUMRDMA_HANDLER_ERROR = 256,
+}
+
+use sumrdma_result::*;
+
+/// The C result for a Rust one.
+pub(super) fn code(result: Result) -> c_int {
+    let Err(error) = result else { return 0 };
+    (match error {
+        Error::Again => SUMRDMA_AGAIN,
+        Error::Argument(_) => SUMRDMA_BAD_ARGUMENT,
+        Error::Address(_) => SUMRDMA_BAD_ADDRESS,
+        Error::State(_) => SUMRDMA_WRONG_STATE,
+        Error::NoDevice | Error::DeviceLost => SUMRDMA_NO_DEVICE,
+        Error::UnknownHost => SUMRDMA_UNKNOWN_HOST,
+        Error::NotRdma(_) => SUMRDMA_NOT_RDMA,
+        Error::Unreachable | Error::LinkDown => SUMRDMA_UNREACHABLE,
+        Error::NotListening => SUMRDMA_NOT_LISTENING,
+        Error::PortInUse => SUMRDMA_PORT_IN_USE,
+        Error::ServerFull => SUMRDMA_SERVER_FULL,
+        Error::Refused | Error::Incompatible | Error::ServerFailed | Error::Stale => SUMRDMA_REFUSED,
+        Error::LockedMemory { .. } => SUMRDMA_LOCKED_MEMORY,
+        Error::DeviceLimit { .. } => SUMRDMA_DEVICE_LIMIT,
+        Error::Descriptors | Error::System(..) | Error::Broken | Error::Flushed => SUMRDMA_SYSTEM,
+        Error::Timeout | Error::Unanswered | Error::PeerLost => SUMRDMA_TIMEOUT,
+        Error::Disconnected | Error::Closed => SUMRDMA_DISCONNECTED,
+        Error::Protocol(_) => SUMRDMA_PROTOCOL,
+        Error::Classic => SUMRDMA_CLASSIC_SERVER,
+        Error::RequestTooBig(_) => SUMRDMA_REQUEST_TOO_BIG,
+        Error::ReplyTooBig => SUMRDMA_REPLY_TOO_BIG,
+        Error::UnknownMethod => SUMRDMA_UNKNOWN_METHOD,
+        Error::Gone => SUMRDMA_GONE,
+        Error::Deadline => SUMRDMA_DEADLINE,
+        Error::Cancelled => SUMRDMA_CANCELLED,
+        Error::NotServed => SUMRDMA_NOT_SERVED,
+        Error::Drained => SUMRDMA_DRAINED,
+        Error::Handler(own) => return own.into(),
+    }) as c_int
+}
