@@ -30,7 +30,7 @@ help: ## list the targets
 build/sumrdma.o: $(shell find src -name '*.rs') Cargo.toml Cargo.lock src/capi/symbols.map
 	@tools/packages check build
 	$(CARGO) rustc --locked --release --lib --crate-type staticlib -- --cfg c_library $(FRAME_POINTERS)
-	sed -n 's/^ *\(sumrdma_.*\);/\1/p' src/capi/symbols.map >build/symbols
+	grep -o '\<sumrdma_[a-z0-9_]*;' src/capi/symbols.map | tr -d ';' >build/symbols
 	$(OBJCOPY) -R .llvmbc -R .llvmcmd -R .eh_frame -R '.gcc_except_table*' --redefine-sym _Unwind_Resume=abort \
 	    build/cargo/release/libsumrdma.a build/rust.a
 	$(LD) -r --gc-sections -o $@ $$(sed 's/^/-u /' build/symbols) build/rust.a

@@ -8,7 +8,7 @@ PLAIN := tests/plain/plain.c tests/plain/classic.c
 HARNESS := tests/c/harness.c tests/c/service.c $(PLAIN)
 API := $(filter-out tests/c/allocations.c $(HARNESS),$(wildcard tests/c/*.c)) $(HARNESS)
 HEADERS := $(wildcard tests/*/*.h bench/*.h) include/sumrdma.h
-EXAMPLES := $(addprefix build/examples/,key_value proxy many_cores)
+EXAMPLES := $(patsubst c-examples/%.c,build/examples/%,$(filter-out c-examples/rdma_write_% c-examples/%check.c,$(wildcard c-examples/*.c)))
 HELPERS := $(addprefix build/tests/,allocations classic hold first_release) build/bench/pair
 SCRIPTS = $(shell grep -rlE '^.(!/bin/bash| shellcheck shell)' .ci bench tests tools)
 BUILD_EXTRAS = $(MAKE) -s -j$$(nproc) extras
@@ -80,3 +80,5 @@ lint: ## check formats, warnings, the header and the ABI
 	shellcheck -x $(SCRIPTS)
 	tests/abi/check include/sumrdma.h build/libsumrdma.so
 	! for page in build/man/*/*; do groff -man -ww -z $$page; done 2>&1 | grep .
+
+include $(wildcard tests/*/rules.mk bench/rules.mk)
