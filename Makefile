@@ -7,18 +7,26 @@ PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 CFLAGS ?= -O2
 CARGO ?= cargo
-OBJCOPY ?= objcopy
+PKG_CONFIG ?= pkg-config
+# The binary tools are those of the C compiler, which may be a cross compiler.
+tool = $(shell $(CC) -print-prog-name=$1)
+OBJCOPY ?= $(call tool,objcopy)
+ifeq ($(origin LD),default)
+LD = $(call tool,ld)
+endif
+
+# Only the library is built for CARGO_BUILD_TARGET. What else cargo builds runs on this machine.
+export RUST_TARGET ?= $(CARGO_BUILD_TARGET)
+unexport CARGO_BUILD_TARGET
 
 export CARGO_TARGET_DIR := build/cargo
 COMPILE = $(CC) -std=gnu11 -Wall -Wextra -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
-VERBS = $(shell pkg-config --libs librdmacm libibverbs)
+VERBS = $(shell $(PKG_CONFIG) --libs librdmacm libibverbs)
 SHARED = -Lbuild -lsumrdma -Wl,-rpath,'$$ORIGIN:$$ORIGIN/..'
-# Nothing unwinds through the library, so frame pointers serve debuggers in place of unwind tables.
-FRAME_POINTERS := -C force-frame-pointers=yes
 LIBRARY := build/libsumrdma.so include/sumrdma.h
 INSTALLED := build/sumrdma-client build/sumrdma-server build/sumrdma-bench
 
-.PHONY: all help header demo rxe clean
+.PHONY: all help header demo rxe clean FORCE
 .DELETE_ON_ERROR:
 
 all: build/client build/server build/man/man7/sumrdma.7 ## build the libraries, the programs and the man pages
@@ -26,23 +34,29 @@ all: build/client build/server build/man/man7/sumrdma.7 ## build the libraries, 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 11
 
-# One object with only our symbols, so that the static library cannot clash with other Rust code.
-build/sumrdma.o: $(shell find src -name '*.rs') Cargo.toml Cargo.lock src/capi/symbols.map
-	@tools/packages check build
-	$(CARGO) rustc --locked --release --lib --crate-type staticlib -- --cfg c_library $(FRAME_POINTERS)
+# Build again for another target. `sudo make install` loses the variable, so it takes what is there.
+ifneq ($(RUST_TARGET),$(shell cat build/target 2>/dev/null))
+build/rust.a: $(if $(RUST_TARGET)$(filter-out install,$(or $(MAKECMDGOALS),all)),FORCE)
+endif
+
+build/rust.a: $(shell find src -name '*.rs') Cargo.toml Cargo.lock tools/rust-archive
+	@CARGO='$(CARGO)' tools/packages check build
+	CARGO='$(CARGO)' tools/rust-archive $@ $(RUST_TARGET)
+	@echo '$(RUST_TARGET)' >build/target
+
+# One object with only our symbols global, so that the static library cannot clash with other Rust code.
+build/sumrdma.o: build/rust.a src/capi/symbols.map
 	grep -o '\<sumrdma_[a-z0-9_]*;' src/capi/symbols.map | tr -d ';' >build/symbols
-	$(OBJCOPY) -R .llvmbc -R .llvmcmd -R .eh_frame -R '.gcc_except_table*' --redefine-sym _Unwind_Resume=abort \
-	    build/cargo/release/libsumrdma.a build/rust.a
-	$(LD) -r --gc-sections -o $@ $$(sed 's/^/-u /' build/symbols) build/rust.a
-	$(OBJCOPY) --keep-global-symbols=build/symbols --strip-unneeded $@
+	$(OBJCOPY) -R .llvmbc -R .llvmcmd $< build/native.a
+	$(LD) -r --gc-sections --force-group-allocation -o $@ $$(sed 's/^/-u /' build/symbols) build/native.a
+	$(OBJCOPY) --keep-global-symbols=build/symbols $@
 
 build/libsumrdma.a: build/sumrdma.o
 	$(AR) rcs $@ $<
 
 build/libsumrdma.so: build/sumrdma.o
 	$(CC) -shared $(LDFLAGS) -o $@.$(VERSION) $< $(VERBS) \
-	    -Wl,-soname,$(SONAME),--version-script=src/capi/symbols.map,--gc-sections,-z,defs \
-	    -Wl,-z,noseparate-code,-z,pack-relative-relocs
+	    -Wl,-soname,$(SONAME),--version-script=src/capi/symbols.map,-z,defs
 	ln -sf libsumrdma.so.$(VERSION) build/$(SONAME)
 	ln -sf $(SONAME) $@
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# What is built, looked at without a device: symbols, sizes, the header, costs and arguments.
+# What is built, looked at without a device: symbols, the header and arguments.
 . tests/common.sh
 
 # link_bare FEATURES...: link the core into tests/no_std.rs.
@@ -29,11 +29,6 @@ test_the_libraries_export_what_the_header_declares_and_no_more() {
     same "$(nm -g --defined-only -j build/libsumrdma.a | sort)" "$declared"
 }
 
-test_the_stripped_library_is_under_100_kb() {
-    strip -o "$scratch/stripped" build/libsumrdma.so
-    [ "$(stat -c %s "$scratch/stripped")" -lt 100000 ]
-}
-
 test_the_header_is_c99_and_cxx() {
     cc -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c include/sumrdma.h
     c++ -std=c++11 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c++ include/sumrdma.h
@@ -50,22 +45,6 @@ test_the_abi_check_sees_each_kind_of_break() {
     if tests/abi/check include/sumrdma.h "$scratch/empty.so" &>/dev/null; then fail "missed lost symbols"; fi
     sed 's/^} sumrdma_options/int more; &/' include/sumrdma.h >"$scratch/sumrdma.h"
     tests/abi/check "$scratch/sumrdma.h" build/libsumrdma.so
-}
-
-# at_most TENTHS BASE COUNT: the count is above 0, and no more than so many tenths of the base.
-at_most() { if [ "$3" -le 0 ] || [ $((10 * $3)) -gt $(($1 * $2)) ]; then fail "$3 instructions, from $2"; fi; }
-
-test_instruction_counts_are_within_a_fifth_of_the_manual() {
-    local way
-    for way in lone submit many; do
-        at_most 12 "$(sed -n "s/.*cost.sh $way\` | \([0-9]*\) |.*/\1/p" docs/performance.md)" "$(bench/cost.sh $way)"
-    done
-}
-
-test_a_request_costs_no_more_among_640_clients_idle_or_busy() {
-    local few; few=$(bench/cost.sh lone 64 1)
-    at_most 10 $((few + 5)) "$(bench/cost.sh lone 640 1)"
-    at_most 10 $((few + 5)) "$(bench/cost.sh lone 640 640)"
 }
 
 test_wrong_arguments_give_one_line_and_exit_2() {

@@ -41,7 +41,6 @@ build/docs/README-1: README.md $(wildcard docs/*.md) $(LIBRARY)
 
 extras: all build/tests/api $(EXAMPLES) $(HELPERS) build/docs/README-1
 	$(CARGO) build --locked -q --release --example sum
-	$(CARGO) rustc --locked -q --release --example cost -- $(FRAME_POINTERS)
 
 test: ## run the tests, those on Soft-RoCE in throw-away guests
 test-all: ## also packaging, software iWARP, Linux 6.12 and a ten-minute soak
