@@ -62,7 +62,8 @@ typedef enum sumrdma_event_kind {
 typedef enum sumrdma_result {
     // Success.
     SUMRDMA_OK = 0,
-    // The window is full. Poll; a completion is on its way.
+    // Every frame is taken; poll, and try again. A frame whose request was cancelled or missed its
+    // deadline comes back without a completion, so try again after each poll, even an empty one.
     SUMRDMA_AGAIN = 1,
     // From a handler: sumrdma_reply will answer.
     SUMRDMA_LATER = 2,
@@ -110,6 +111,16 @@ typedef enum sumrdma_result {
     SUMRDMA_UNKNOWN_METHOD = 23,
     // The ticket's client has gone, or its request has been answered.
     SUMRDMA_GONE = 24,
+    // The request missed its own deadline, and may or may not have been served. The connection
+    // lives on.
+    SUMRDMA_DEADLINE = 25,
+    // sumrdma_cancel ended the request, which may or may not have been served. The connection lives
+    // on.
+    SUMRDMA_CANCELLED = 26,
+    // The server is shutting down, and no handler saw the request. Another server may safely have it.
+    SUMRDMA_NOT_SERVED = 27,
+    // From sumrdma_server_poll: the drain is over.
+    SUMRDMA_DRAINED = 28,
     // This and all up to 65535 are a handler's own errors. The connection lives on.
     SUMRDMA_HANDLER_ERROR = 256,
 } sumrdma_result;

@@ -6,6 +6,7 @@ use core::ffi::c_int;
 /// What functions return, as an int. Later releases may add results.
 #[derive(Clone, Copy)]
 #[repr(C)]
+#[allow(dead_code, reason = "some results are only for C")]
 pub enum sumrdma_result {
     /// Success.
     SUMRDMA_OK = 0,

@@ -8,20 +8,26 @@ use core::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use core::ptr::{null, null_mut};
 use libc::{AF_INET, AF_INET6, sockaddr, sockaddr_in, sockaddr_in6};
 
+/// The first address that [`lookup_all`] gives.
+pub fn lookup(text: &str, port: u16) -> Result<SocketAddr> {
+    lookup_all(text, port)?.first().copied().ok_or(Error::UnknownHost)
+}
+
 /// Resolves `HOST`, `HOST:PORT` or `[IPv6]:PORT`, with `port` if it names none. An empty host is
-/// `[::]`. Of a name's addresses IPv4 comes first, as classic servers listen on nothing else.
+/// `[::]`. Gives from one to eight distinct addresses. IPv4 comes first, as classic servers listen
+/// on nothing else.
 ///
 /// A name blocks for as long as the system's resolver takes; a numeric address does not.
-pub fn lookup(text: &str, port: u16) -> Result<SocketAddr> {
+pub fn lookup_all(text: &str, port: u16) -> Result<heapless::Vec<SocketAddr, 8>> {
     let (host, port) = split(text).map(|(host, named)| (host, named.unwrap_or(port)))?;
     if host.is_empty() {
-        return Ok((Ipv6Addr::UNSPECIFIED, port).into());
+        return Ok([(Ipv6Addr::UNSPECIFIED, port).into()].into());
     }
-    let (mut name, mut list) = ([0; 256], null_mut());
+    let (mut name, mut list, mut found) = ([0; 256], null_mut(), heapless::Vec::new());
     name[..host.len()].copy_from_slice(host.as_bytes());
     // SAFETY: `split` keeps the host below 256 bytes, so `name` ends in a NUL. Zeros are valid
     // hints. The list is read before it is freed.
-    let found = unsafe {
+    unsafe {
         let hints = libc::addrinfo { ai_socktype: libc::SOCK_STREAM, ..zeroed() };
         match libc::getaddrinfo(name.as_ptr().cast(), null(), &hints, &mut list) {
             0 => {}
@@ -29,13 +35,16 @@ pub fn lookup(text: &str, port: u16) -> Result<SocketAddr> {
             _ => return Err(Error::UnknownHost),
         }
         let entries = core::iter::successors(list.as_ref(), |entry| entry.ai_next.as_ref());
-        let found = entries.filter_map(|entry| from_c(entry.ai_addr)).min_by_key(SocketAddr::is_ipv6);
+        let addresses = entries.filter_map(|entry| from_c(entry.ai_addr));
+        for mut address in addresses.clone().filter(SocketAddr::is_ipv4).chain(addresses.filter(SocketAddr::is_ipv6)) {
+            address.set_port(port);
+            if !found.contains(&address) && found.push(address).is_err() {
+                break;
+            }
+        }
         libc::freeaddrinfo(list);
-        found
-    };
-    let mut address = found.ok_or(Error::UnknownHost)?;
-    address.set_port(port);
-    Ok(address)
+    }
+    if found.is_empty() { Err(Error::UnknownHost) } else { Ok(found) }
 }
 
 /// Reads an IPv4 or IPv6 address.

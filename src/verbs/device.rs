@@ -1,16 +1,13 @@
 //! One completion queue and channel for each device that has links.
 
 use super::made;
-use super::waiter::{Source, Waiter};
+use super::waiter::{MAX_DEVICES, Source, Waiter};
 use crate::fabric::Completion;
 use crate::{Error, Result};
 use core::mem::{MaybeUninit, zeroed};
 use core::ptr::null_mut;
 use rdma_sys::ibv_wc_status::*;
 use rdma_sys::*;
-
-/// The most devices that one server has clients on at once.
-pub const MAX_DEVICES: usize = 32;
 
 /// Completions fetched in one call.
 const BATCH: usize = 16;
@@ -148,7 +145,6 @@ impl Devices {
         }
     }
 
-    #[inline]
     pub fn completion(&mut self) -> Option<Completion> {
         loop {
             if let Some(index) = self.unread.next() {
@@ -174,7 +170,6 @@ impl Devices {
 ///
 /// # Safety
 /// A poll has written `entry`.
-#[inline]
 unsafe fn translate(entry: *const ibv_wc) -> Completion {
     // SAFETY: by the contract.
     let (id, status) = unsafe { ((*entry).wr_id, (*entry).status) };

@@ -11,7 +11,6 @@ use rdma_sys::*;
 
 impl Verbs {
     /// Reads and acknowledges an event at once, as one left unacknowledged blocks a close for ever.
-    #[cold]
     pub(super) fn read_event(&mut self) -> Option<(u16, Option<Event<Link>>)> {
         let mut raw = null_mut();
         // SAFETY: a wait noticed the channel, so it exists; it does not block.
@@ -52,6 +51,7 @@ impl Verbs {
             RDMA_CM_EVENT_REJECTED if status == 8 || status < 0 && private.is_empty() => {
                 Some(Event::Ended(Error::NotListening))
             }
+            RDMA_CM_EVENT_REJECTED if status == 10 => Some(Event::Ended(Error::Stale)),
             RDMA_CM_EVENT_REJECTED => Some(Event::Rejected(private)),
             RDMA_CM_EVENT_UNREACHABLE => Some(Event::Ended(Error::Timeout)),
             RDMA_CM_EVENT_CONNECT_ERROR => Some(Event::Ended(Error::PeerLost)),

@@ -22,7 +22,8 @@ const RETRIES: u8 = 7;
 pub struct Link {
     pub(super) id: CmId,
     pub(super) device: Option<usize>,
-    pub(super) locked: u64,
+    /// The bytes that the local and the exposed span lock.
+    pub(super) locked: [u64; 2],
     /// Whether the handshake came far enough for a goodbye to be due.
     pub(super) connected: bool,
     domain: *mut ibv_pd,
@@ -54,7 +55,7 @@ impl Link {
         Self {
             id,
             device: None,
-            locked: 0,
+            locked: [0; 2],
             connected: false,
             domain: null_mut(),
             pair: null_mut(),
@@ -80,6 +81,14 @@ impl Link {
         let inline = self.create_pair(queue, depths, INLINE).or_else(|_| self.create_pair(queue, depths, 0))?;
         self.advance(&[IBV_QPS_INIT])?;
         Ok(Grant { inline: inline as usize, immediate: !self.id.is_iwarp(), key })
+    }
+
+    pub(super) fn replace_local(&mut self, local: Span) -> Result {
+        // SAFETY: the link is open, so the region is alive, and nothing posted uses it.
+        check("ibv_dereg_mr", unsafe { ibv_dereg_mr(self.regions[0]) })?;
+        self.regions[0] = null_mut();
+        self.key = self.register(0, local, ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)?.0;
+        Ok(())
     }
 
     /// Gives the local and the remote key.
@@ -162,12 +171,10 @@ impl Link {
         check("rdma_accept", unsafe { rdma_accept(self.id.raw(), &mut self.parameters(private)) })
     }
 
-    #[inline]
     fn element(&self, span: Span) -> ibv_sge {
         ibv_sge { addr: span.start().expose_provenance() as u64, length: span.size() as u32, lkey: self.key }
     }
 
-    #[inline]
     pub(super) fn receive(&mut self, wr_id: u64, into: Span) -> Step {
         let mut element = self.element(into);
         let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list: &mut element, num_sge: 1 };
@@ -178,7 +185,6 @@ impl Link {
     }
 
     /// Providers differ in how they give an error's number, so a failure is always `EIO`.
-    #[inline(never)]
     pub(super) fn post(&mut self, wr_id: u64, work: &Work) -> Step {
         let flag = |on, flag: ibv_send_flags| if on { flag.0 } else { 0 };
         let inline = flag(work.inline, ibv_send_flags::IBV_SEND_INLINE);

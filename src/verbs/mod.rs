@@ -9,7 +9,8 @@ mod link;
 mod listener;
 mod waiter;
 
-pub use address::lookup;
+#[allow(unused_imports)]
+pub use address::{lookup, lookup_all};
 pub use waiter::Stopper;
 
 use crate::fabric::{Completion, Event, Fabric, Grant, LISTENER, Name, Queues, Span, Step, Work};
@@ -55,13 +56,17 @@ pub fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+/// The bytes that registering `span` locks.
+fn pages(span: Span) -> u64 {
+    (span.start().addr() % page_size() + span.size()).next_multiple_of(page_size()) as u64
+}
+
 fn errno() -> c_int {
     // SAFETY: the pointer is to this thread's `errno`.
     unsafe { *libc::__errno_location() }
 }
 
 /// The error for a failed `call`.
-#[cold]
 fn failure(call: &'static str, errno: c_int) -> Error {
     match errno {
         libc::EMFILE | libc::ENFILE => Error::Descriptors,
@@ -159,7 +164,6 @@ unsafe impl Fabric for Verbs {
         page_size()
     }
 
-    #[inline]
     fn now(&self) -> u64 {
         waiter::now()
     }
@@ -179,14 +183,26 @@ unsafe impl Fabric for Verbs {
         Ok(Link::new(id))
     }
 
+    fn stop_listening(&mut self) {
+        // The kernel refuses the requests that we have not read.
+        self.listeners.clear();
+    }
+
+    fn link_device(&self, link: &Link) -> Name {
+        link.id.device_name()
+    }
+
+    fn listener_device(&self) -> Name {
+        self.listener_device.clone()
+    }
+
     fn device(&self, link: Option<&Link>) -> Name {
-        link.map_or_else(|| self.listener_device.clone(), |link| link.id.device_name())
+        link.map_or_else(|| self.listener_device(), |link| self.link_device(link))
     }
 
     fn open(&mut self, link: &mut Link, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant> {
-        let pages = |span: Span| (span.start().addr() % page_size() + span.size()).next_multiple_of(page_size());
-        link.locked = (pages(local) + exposed.map_or(0, pages)) as u64;
-        self.locked += link.locked;
+        link.locked = [pages(local), exposed.map_or(0, pages)];
+        self.locked += link.locked.iter().sum::<u64>();
         link.id.set_slot(slot);
         if exposed.is_some() {
             link.id.tune(&self.options)?;
@@ -196,6 +212,12 @@ unsafe impl Fabric for Verbs {
             link.open(queue, (self.sends, self.receives), local, exposed)
         });
         opened.map_err(|error| link::explain_memory(error, self.locked))
+    }
+
+    fn register(&mut self, link: &mut Link, local: Span) -> Result<bool> {
+        self.locked = self.locked - link.locked[0] + pages(local);
+        link.locked[0] = pages(local);
+        link.replace_local(local).map(|()| true).map_err(|error| link::explain_memory(error, self.locked))
     }
 
     fn connect(&mut self, link: &mut Link, private: &[u8]) -> Result {
@@ -226,7 +248,7 @@ unsafe impl Fabric for Verbs {
             _ if link.connected && link.id.is_port_down() => Error::LinkDown,
             _ => cause,
         };
-        self.locked -= link.locked;
+        self.locked -= link.locked.iter().sum::<u64>();
         let (device, id) = link.close();
         if let Some(device) = device {
             self.devices.release(device, &self.waiter);
@@ -238,22 +260,18 @@ unsafe impl Fabric for Verbs {
         cause
     }
 
-    #[inline]
     fn receive(&mut self, link: &mut Link, id: u64, into: Span) -> Step {
         link.receive(id, into)
     }
 
-    #[inline]
     fn post(&mut self, link: &mut Link, id: u64, work: &Work) -> Step {
         link.post(id, work)
     }
 
-    #[inline]
     fn completion(&mut self) -> Option<Completion> {
         self.devices.completion()
     }
 
-    #[inline]
     fn event(&mut self) -> Option<(u16, Event<Link>)> {
         if core::mem::take(&mut self.has_stop) {
             return Some((LISTENER, Event::Stop));

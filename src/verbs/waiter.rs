@@ -8,8 +8,13 @@ use core::ptr::null_mut;
 
 const SECOND: u64 = 1_000_000_000;
 
-/// What a stop adds to the bell. An alert adds 1, and at most once between reads.
-const STOP: u64 = 1 << 16;
+/// The most devices that one object has links on at once.
+pub const MAX_DEVICES: usize = 32;
+
+/// The bell counts stops in its low bits and wakes in its high bits. It refuses a wake that would
+/// overflow, so no number of them looks like a stop, or leaves no room for one.
+const STOP: u64 = 1;
+const WAKE: u64 = 1 << 48;
 
 /// Keys in the epoll set. A device's key is its index.
 const EVENTS: u64 = 1 << 32;
@@ -44,7 +49,7 @@ impl Descriptor {
         count
     }
 
-    /// Adds to an eventfd. It would take 2^48 stops to make this fail.
+    /// Adds to an eventfd. This fails only if it is full, and so readable already.
     fn add(&self, count: u64) {
         // SAFETY: the descriptor is open.
         unsafe { libc::eventfd_write(self.0, count) };
@@ -66,9 +71,13 @@ impl Stopper {
     pub fn stop(&self) {
         self.0.add(STOP);
     }
+
+    /// Ends the server's wait and makes its descriptor readable, without stopping it.
+    pub fn wake(&self) {
+        self.0.add(WAKE);
+    }
 }
 
-#[inline]
 pub fn now() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call writes one `timespec`.
@@ -143,7 +152,7 @@ impl Waiter {
     /// Waits, and tells `noticed` what is ready. A signal only ends the wait early.
     pub fn wait(&mut self, nanoseconds: u64, mut noticed: impl FnMut(Source)) {
         // Room for every member: what one wait left unread, an edge-triggered caller would miss.
-        let mut events = [libc::epoll_event { events: 0, u64: 0 }; super::device::MAX_DEVICES + 3];
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; MAX_DEVICES + 3];
         let milliseconds = nanoseconds.div_ceil(1_000_000).try_into().unwrap_or(-1);
         // SAFETY: the call writes no more events than there is room for.
         let count = unsafe { libc::epoll_wait(self.set.0, events.as_mut_ptr(), events.len() as c_int, milliseconds) };
@@ -152,7 +161,7 @@ impl Waiter {
                 EVENTS => noticed(Source::Events),
                 BELL => {
                     self.rung = false;
-                    if self.bell.take() >= STOP {
+                    if !self.bell.take().is_multiple_of(WAKE) {
                         noticed(Source::Stop);
                     }
                 }
@@ -168,7 +177,7 @@ impl Waiter {
     /// A timer that is set too early stays: one needless wake-up is cheaper than a call a request.
     pub fn alert(&mut self, time: u64) {
         if time == 0 && !core::mem::replace(&mut self.rung, true) {
-            self.bell.add(1);
+            self.bell.add(WAKE);
         } else if time != 0 && time < self.timer_at {
             let it_value = libc::timespec { tv_sec: (time / SECOND) as _, tv_nsec: (time % SECOND) as _ };
             let setting = libc::itimerspec { it_interval: libc::timespec { tv_sec: 0, tv_nsec: 0 }, it_value };
