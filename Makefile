@@ -24,7 +24,7 @@ COMPILE = $(CC) -std=gnu11 -Wall -Wextra -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLA
 VERBS = $(shell $(PKG_CONFIG) --libs librdmacm libibverbs)
 SHARED = -Lbuild -lsumrdma -Wl,-rpath,'$$ORIGIN:$$ORIGIN/..'
 LIBRARY := build/libsumrdma.so include/sumrdma.h
-INSTALLED := build/sumrdma-client build/sumrdma-server build/sumrdma-bench
+INSTALLED := build/sumrdma-client build/sumrdma-server build/sumrdma-bench build/sumrdma-check
 
 .PHONY: all help header demo rxe clean FORCE
 .DELETE_ON_ERROR:
@@ -36,20 +36,13 @@ help: ## list the targets
 
 # Build again for another target. `sudo make install` loses the variable, so it takes what is there.
 ifneq ($(RUST_TARGET),$(shell cat build/target 2>/dev/null))
-build/rust.a: $(if $(RUST_TARGET)$(filter-out install,$(or $(MAKECMDGOALS),all)),FORCE)
+build/sumrdma.o: $(if $(RUST_TARGET)$(filter-out install,$(or $(MAKECMDGOALS),all)),FORCE)
 endif
 
-build/rust.a: $(shell find src -name '*.rs') Cargo.toml Cargo.lock tools/rust-archive
+build/sumrdma.o: $(shell find src -name '*.rs') src/capi/symbols.map Cargo.toml Cargo.lock tools/rust-object
 	@CARGO='$(CARGO)' tools/packages check build
-	CARGO='$(CARGO)' tools/rust-archive $@ $(RUST_TARGET)
+	CARGO='$(CARGO)' LD='$(LD)' OBJCOPY='$(OBJCOPY)' tools/rust-object
 	@echo '$(RUST_TARGET)' >build/target
-
-# One object with only our symbols global, so that the static library cannot clash with other Rust code.
-build/sumrdma.o: build/rust.a src/capi/symbols.map
-	grep -o '\<sumrdma_[a-z0-9_]*;' src/capi/symbols.map | tr -d ';' >build/symbols
-	$(OBJCOPY) -R .llvmbc -R .llvmcmd $< build/native.a
-	$(LD) -r --gc-sections --force-group-allocation -o $@ $$(sed 's/^/-u /' build/symbols) build/native.a
-	$(OBJCOPY) --keep-global-symbols=build/symbols $@
 
 build/libsumrdma.a: build/sumrdma.o
 	$(AR) rcs $@ $<
@@ -66,6 +59,7 @@ build/client build/server: build/%: c-examples/rdma_write_%.c $(LIBRARY)
 # Installed programs hold the library, so that they run under any PREFIX.
 build/sumrdma-client build/sumrdma-server: build/sumrdma-%: c-examples/rdma_write_%.c
 build/sumrdma-bench: bench/sumrdma_bench.c bench/work.h
+build/sumrdma-check: $(wildcard c-examples/check/*.[ch])
 $(INSTALLED): build/libsumrdma.a include/sumrdma.h
 	$(COMPILE) -o $@ $(filter %.c,$^) build/libsumrdma.a $(VERBS)
 

@@ -26,11 +26,20 @@ test_quick_install_needs_no_cargo_and_uninstall_leaves_no_file() {
     local root="$scratch/a root" where=(PREFIX=/opt/x LIBDIR=/opt/x/lib64 CARGO=false)
     make -s install DESTDIR="$root" "${where[@]}"
     same "$(cd "$root/opt/x"; find . ! -type d ! -path './share/*' | LC_ALL=C sort | xargs)" \
-        "$(echo ./bin/sumrdma-{bench,client,server} ./include/sumrdma.h ./lib64/libsumrdma.{a,so,so.1} "./lib64/$(readlink build/libsumrdma.so.1)" ./lib64/pkgconfig/sumrdma.pc)"
-    grep -q 'wrapping at 32 bits' "$root"/opt/x/share/man/man{3/sumrdma_add.3,1/sumrdma-client.1}
+        "$(echo ./bin/sumrdma-{bench,check,client,server} ./include/sumrdma.h ./lib64/libsumrdma.{a,so,so.1} "./lib64/$(readlink build/libsumrdma.so.1)" ./lib64/pkgconfig/sumrdma.pc)"
+    same "$(cd "$root/opt/x/share/man/man3"; printf '%s\n' * | sort)" "$(nm -gj --defined-only build/libsumrdma.a | sed 's/$/.3/' | sort)"
     same "$(grep -rlF -e "$PWD" -e "$HOME/.cargo" "$root")" ""
     make -s uninstall DESTDIR="$root" "${where[@]}"
     same "$(find "$root" ! -type d)" ""
+}
+
+test_quick_each_man_page_has_the_words_of_its_programs_help() {
+    local program
+    for program in build/sumrdma-{bench,check,client,server}; do
+        "$program" --help | sed '1s/^usage: [^ ]*//' | tr -s ' \n' '\n' | grep . >"$scratch/help"
+        sed '1,/^.SH SYNOPSIS/d; /^\.[A-Z]/d; s/\\-/-/g' "build/man/man1/${program#build/}.1" | tr -s ' \n' '\n' | tail -n +2 |
+            diff "$scratch/help" -
+    done
 }
 
 test_quick_programs_build_on_the_installed_library() {
