@@ -6,9 +6,13 @@ PATH=$PATH:/usr/sbin:/sbin
 
 # Run the tests whose names start with an argument, or all.
 run_tests() {
-    local name prefix start failed=0
+    local name names prefix start failed=0
     for prefix in "${@:-}"; do
-        for name in $(compgen -A function "test_$prefix"); do
+        if ! names=$(compgen -A function "test_$prefix"); then
+            echo "FAILED $(basename "$0" .sh)/$prefix: no test has such a name"
+            failed=1
+        fi
+        for name in $names; do
             scratch=$(mktemp -d) start=$SECONDS
             (set -e; trap stop_started EXIT; "$name")
             # shellcheck disable=SC2181 # In a condition, set -e would not work.

@@ -29,6 +29,22 @@ test_the_libraries_export_what_the_header_declares_and_no_more() {
     same "$(nm -g --defined-only -j build/libsumrdma.a | sort)" "$declared"
 }
 
+test_the_static_library_links_beside_other_rust_code() {
+    local verbs; read -ra verbs < <(pkg-config --libs librdmacm libibverbs)
+    rustc --edition 2024 --crate-type staticlib -o "$scratch/other.a" - <<<'
+        #[unsafe(no_mangle)] extern "C" fn catches() -> bool { std::panic::catch_unwind(|| panic!()).is_err() }'
+    echo '_Bool catches(void); int main(void) { return !catches() || !sumrdma_client_bytes(0); }' >"$scratch/main.c"
+    cc -include include/sumrdma.h -o "$scratch/first" "$scratch/main.c" build/libsumrdma.a "$scratch/other.a" "${verbs[@]}"
+    cc -include include/sumrdma.h -o "$scratch/last" "$scratch/main.c" "$scratch/other.a" build/libsumrdma.a "${verbs[@]}"
+    "$scratch/first" 2>/dev/null
+    "$scratch/last" 2>/dev/null
+}
+
+test_an_address_in_the_library_has_a_source_line() {
+    local address; address=$(nm build/libsumrdma.so | awk '$3 == "sumrdma_serve" {print $1}')
+    addr2line -i -e build/libsumrdma.so "$address" | grep '^\./src/capi/.*\.rs:[1-9]' >/dev/null
+}
+
 test_the_header_is_c99_and_cxx() {
     cc -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c include/sumrdma.h
     c++ -std=c++11 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c++ include/sumrdma.h
@@ -57,6 +73,12 @@ test_wrong_arguments_give_one_line_and_exit_2() {
         fails 2 "bad .*; " build/client "$address" 1 2
         fails 2 "bad .*; " build/server "$address"
     done
+    for timeout in '' 0 -1 5s 1.5 4294967296; do
+        fails 2 "bad --timeout; write" build/client --timeout "$timeout" 192.0.2.1 1 2
+        fails 2 "bad --timeout; write" build/client 192.0.2.1 1 2 --timeout="$timeout"
+    done
+    fails 2 "bad --timeout; write" build/client 192.0.2.1 1 2 --timeout
+    fails 2 "usage:" build/client 192.0.2.1 1 2 3
     fails 2 "a client needs a host" build/client :20000 1 2
     fails 2 "usage:" build/client 192.0.2.1 1
     fails 2 "usage:" build/client --nonsense 1 2
@@ -68,7 +90,7 @@ test_wrong_arguments_give_one_line_and_exit_2() {
 
 test_help_and_version() {
     local program
-    for program in client server sumrdma-bench; do
+    for program in client server sumrdma-bench sumrdma-check; do
         [[ $(build/$program --help) == "usage: $program "* ]]
         [[ $(build/$program --version) == "sumrdma "*" $(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)" ]]
     done
@@ -78,6 +100,30 @@ test_plain_make_names_missing_packages_for_apt_and_dnf() {
     if PKG_CONFIG_LIBDIR=$scratch tools/packages check build 2>"$scratch/advice"; then fail "nothing was missed"; fi
     grep -q 'apt-get install libibverbs-dev librdmacm-dev' "$scratch/advice"
     grep -q 'dnf install rdma-core-devel$' "$scratch/advice"
+}
+
+test_a_library_with_a_like_name_does_not_count_as_libclang() {
+    cc -shared -o "$scratch/libclang-cpp.so.14" -x c - <<<'int nothing;'
+    if LIBCLANG_PATH=$scratch tools/packages check build 2>"$scratch/advice"; then fail "nothing was missed"; fi
+    grep -q 'apt-get install libclang-dev$' "$scratch/advice"
+}
+
+test_a_rust_older_than_the_manifest_asks_is_refused() {
+    printf '#!/bin/sh\necho rustc 1.9.0\n' >"$scratch/rustc"; chmod +x "$scratch/rustc"
+    RUSTC=$scratch/rustc fails 1 "Install Rust 1\.[0-9]* or newer.* has 1.9.0" tools/packages check build
+}
+
+test_a_prefix_that_matches_no_test_fails() {
+    if tests/library.sh help_ no_such_ >"$scratch/log"; then fail "it passed"; fi
+    grep -q '^FAILED library/no_such_' "$scratch/log"
+}
+
+test_some_script_runs_each_file_of_c_tests() {
+    local file
+    grep -l '^TEST(' tests/c/*.c >"$scratch/files"
+    while read -r file; do
+        grep -rqI --exclude='*.[ch]' "[ '\"(]$(basename "$file" .c)/" tests || fail "nothing runs $file"
+    done <"$scratch/files"
 }
 
 run_tests "$@"

@@ -8,7 +8,7 @@ PLAIN := tests/plain/plain.c tests/plain/classic.c
 HARNESS := tests/c/harness.c tests/c/service.c $(PLAIN)
 API := $(filter-out tests/c/allocations.c $(HARNESS),$(wildcard tests/c/*.c)) $(HARNESS)
 HEADERS := $(wildcard tests/*/*.h bench/*.h) include/sumrdma.h
-EXAMPLES := $(patsubst c-examples/%.c,build/examples/%,$(filter-out c-examples/rdma_write_% c-examples/%check.c,$(wildcard c-examples/*.c)))
+EXAMPLES := $(patsubst c-examples/%.c,build/examples/%,$(filter-out c-examples/rdma_write_%,$(wildcard c-examples/*.c)))
 HELPERS := $(addprefix build/tests/,allocations classic hold first_release) build/bench/pair
 SCRIPTS = $(shell grep -rlE '^.(!/bin/bash| shellcheck shell)' .ci bench tests tools)
 BUILD_EXTRAS = $(MAKE) -s -j$$(nproc) extras
@@ -30,6 +30,14 @@ $(EXAMPLES) $(HELPERS): $(HEADERS) $(LIBRARY)
 	@mkdir -p $(@D)
 	$(COMPILE) -o $@ $(filter %.c,$^) -Wl,--as-needed $(SHARED) $(VERBS) -pthread
 
+build/tests/stall.so: tests/rxe/stall.c
+	@mkdir -p $(@D)
+	$(COMPILE) -shared -fPIC -o $@ $<
+
+build/tests/unwind: tests/rxe/unwind.cc $(HEADERS) $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CXX) -Wall -Wextra -Iinclude $(CPPFLAGS) $(LDFLAGS) -rdynamic -o $@ $< $(SHARED) -pthread
+
 # Every C block of the manual. One with a main becomes a program, such as build/docs/README-1.
 build/docs/README-1: README.md $(wildcard docs/*.md) $(LIBRARY)
 	rm -rf $(@D); mkdir -p $(@D)
@@ -39,7 +47,7 @@ build/docs/README-1: README.md $(wildcard docs/*.md) $(LIBRARY)
 	    if grep -q '^int main' $$file; then $(COMPILE) -Werror -o $${file%.c} $$file $(SHARED); \
 	    else $(COMPILE) -Werror -include stdio.h -include string.h -include sumrdma.h -fsyntax-only $$file; fi || exit; done
 
-extras: all build/tests/api $(EXAMPLES) $(HELPERS) build/docs/README-1
+extras: all build/tests/api $(EXAMPLES) $(HELPERS) build/tests/stall.so build/tests/unwind build/docs/README-1
 	$(CARGO) build --locked -q --release --example sum
 
 test: ## run the tests, those on Soft-RoCE in throw-away guests
@@ -68,6 +76,8 @@ lint: ## check formats, warnings, the header and the ABI
 	rustfmt --edition 2024 --check tests/no_std.rs
 	$(CARGO) clippy --locked -q --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --locked -q --lib -- -D warnings --cfg c_library
+	rustfmt --edition 2024 --check src/capi/panic_handler.rs
+	clippy-driver --edition 2024 -D warnings --crate-type lib --emit=metadata -o build/panic.rmeta src/capi/panic_handler.rs
 	$(CARGO) clippy --locked -q --lib --no-default-features -- -D warnings
 	$(CARGO) build --locked -q --lib --no-default-features
 	clippy-driver --edition 2024 -D warnings --crate-type lib --emit=metadata -o build/no_std.rmeta tests/no_std.rs \
@@ -76,6 +86,7 @@ lint: ## check formats, warnings, the header and the ABI
 	$(CARGO) run --locked -q -p header | diff -u include/sumrdma.h - || { echo 'The header is stale: make header'; exit 1; }
 	@$(MAKE) -s all
 	for file in $$(find bench c-examples tests -name '*.c'); do $(COMPILE) -Werror -S -o /dev/null $$file || exit; done
+	$(CXX) -Wall -Wextra -Werror -Iinclude -fsyntax-only tests/rxe/unwind.cc
 	shellcheck -x $(SCRIPTS)
 	tests/abi/check include/sumrdma.h build/libsumrdma.so
 	! for page in build/man/*/*; do groff -man -ww -z $$page; done 2>&1 | grep .

@@ -55,6 +55,18 @@ test_any_failures_name_cause_and_cure() {
     fails 1 " on .*: no answer in time; check" build/client "$host:20003" 1 2
 }
 
+test_any_the_timeout_is_the_users_to_set() {
+    serve build/server :20004
+    kill -STOP "$server"
+    build/client "$host:20004" -5 3 --timeout=60000 >"$scratch/patient" & local patient=$!; started+=($!)
+    build/client "$host:20004" 1 2 &>/dev/null & local usual=$!; started+=($!)
+    fails 1 " on .*: no answer in time; " build/client --timeout 100 "$host:20004" -5 3
+    kill -0 $usual || fail "the default timeout was no longer than 100 ms"
+    if wait $usual 2>/dev/null; then fail "a stopped server answered"; fi
+    kill -CONT "$server"; wait $patient
+    same "$(cat "$scratch/patient")" "server ans : -2"
+}
+
 test_any_key_value_behind_a_proxy() {
     serve build/examples/key_value serve :20010
     local store=$server
@@ -132,13 +144,24 @@ test_guest_64_clients_at_once_beside_an_idle_and_a_killed_one() {
     build/tests/hold "$ADDR" & local killed=$!
     eventually awk 'END {exit NR != 2}' "$scratch/out"
     kill -STOP $killed; started+=("$killed")
-    for i in $(seq 64); do nice -n 19 build/tests/hold "$ADDR" "$i" >"$scratch/$i" & clients+=($!); done
+    for i in $(seq 64); do build/client "$ADDR" "$i" 1000 >"$scratch/$i" & clients+=($!); done
     { kill -KILL $killed; wait $killed; } 2>/dev/null || true
     for i in $(seq 64); do
         wait "${clients[i - 1]}"
-        same "$(cat "$scratch/$i")" $((i + 1000))
+        same "$(cat "$scratch/$i")" "server ans : $((i + 1000))"
     done
     same "$(wc -l <"$scratch/out")" 66
+}
+
+# Each client stalls once, for longer than its default timeout, in another step of its own start-up.
+test_guest_a_client_whose_own_start_up_outlasts_the_timeout() {
+    local step steps=(rdma_create_event_channel rdma_get_cm_event ibv_create_cq ibv_reg_mr) clients=()
+    serve build/server
+    for step in "${steps[@]}"; do
+        STALL=$step LD_PRELOAD=build/tests/stall.so build/client "$ADDR" 1 2 &>"$scratch/$step" & clients+=($!)
+    done
+    wait "${clients[@]}" || true
+    same "$(cd "$scratch"; cat "${steps[@]}")" "$(printf 'stalled in %s\nserver ans : 3\n' "${steps[@]}")"
 }
 
 test_guest_an_idle_server_does_not_run() {
@@ -153,6 +176,7 @@ test_guest_an_idle_server_does_not_run() {
 test_guest_spinning_makes_no_system_call_but_the_post_and_a_glance() {
     local writes glances others milliseconds sums
     read -r sums writes glances others milliseconds < <(bench/system-calls.sh)
+    [ "$sums" -gt 0 ]; [ "$writes" -ge "$sums" ]
     if [ "$writes" -gt $((2 * sums + 100)) ] || [ "$glances" -gt $((2 * milliseconds)) ] || [ "$others" -gt 200 ]; then
         fail "$sums sums: $writes writes, $glances glances in $milliseconds ms, $others others"
     fi
