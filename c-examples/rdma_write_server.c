@@ -1,6 +1,7 @@
 /* Adds two numbers for each client that asks. */
 #define _POSIX_C_SOURCE 200809L
 #include <getopt.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 static const char usage[] = "usage: server [--quiet] [--clients N] [ADDRESS][:PORT]\n";
 static const char help[] =
     "Adds numbers for RDMA clients until SIGINT or SIGTERM. By default it listens on every device,\n"
-    "on port 20000.\n"
+    "on port 20000. Given a port alone, such as :20000, it also waits for a first device.\n"
     "  --quiet      do not print a line for each sum\n"
     "  --clients N  hold up to N clients at once (1 to 65535; 256 by default)\n"
     "The exit status is 1 after a failure, and 2 for wrong arguments.\n";
@@ -29,6 +30,14 @@ static int print_trouble(void *userdata, const sumrdma_event *event)
     if (event->result && event->result != SUMRDMA_DISCONNECTED)
         fprintf(stderr, "server: client %s\n", event->reason);
     return 0;
+}
+
+static int has_device(void)
+{
+    glob_t devices;
+    int found = !glob("/sys/class/infiniband/*", 0, NULL, &devices);
+    globfree(&devices);
+    return found;
 }
 
 static void stop(int signal)
@@ -68,6 +77,13 @@ int main(int argc, char **argv)
     if (wrong || argc - optind > 1) {
         fputs(usage, stderr);
         return 2;
+    }
+
+    /* The library would wait for a device, which is not what a first try wants. */
+    if (optind == argc && !has_device()) {
+        fputs("server: no RDMA device; load its driver and rdma_ucm, or make a soft one: "
+              "rdma link add rxe0 type rxe netdev eth0\n", stderr);
+        return 1;
     }
 
     sumrdma_options options = {.size = sizeof options, .clients = (uint32_t)clients};

@@ -75,7 +75,7 @@ typedef enum sumrdma_result {
     SUMRDMA_WRONG_STATE = 5,
     // This machine has no RDMA device, or the one in use went away.
     SUMRDMA_NO_DEVICE = 6,
-    // The name does not resolve.
+    // The name does not resolve, or is that of an interface or a device.
     SUMRDMA_UNKNOWN_HOST = 7,
     // No RDMA device serves the address.
     SUMRDMA_NOT_RDMA = 8,
@@ -87,13 +87,14 @@ typedef enum sumrdma_result {
     SUMRDMA_PORT_IN_USE = 11,
     // Every slot of the server is taken.
     SUMRDMA_SERVER_FULL = 12,
-    // The server refused for another reason.
+    // The server refused for another reason, or its host refused without one.
     SUMRDMA_REFUSED = 13,
     // The limit on locked memory is too low, here or on the server.
     SUMRDMA_LOCKED_MEMORY = 14,
-    // The options ask more than the device has.
+    // The options ask more than the device has, or it has no room for another connection.
     SUMRDMA_DEVICE_LIMIT = 15,
-    // A call into the system failed, descriptors ran out, or the device broke off a connection.
+    // A call into the system failed or was not permitted, descriptors ran out, or the device broke off
+    // a connection.
     SUMRDMA_SYSTEM = 16,
     // No answer came in time, or the peer's device stopped acknowledging.
     SUMRDMA_TIMEOUT = 17,

@@ -103,6 +103,35 @@ pub enum Error {
     NotServed,
     /// The server has finished draining.
     Drained,
+    /// This process may not open the files in `/dev/infiniband`.
+    NoRights,
+    /// The kernel has a device, and something else that it takes to use one is missing.
+    Missing(&'static str),
+    /// The host is the name of an interface or a device. Holds an address of that.
+    Interface(Option<IpAddr>),
+    /// The listener's address moved to an interface without an RDMA device.
+    MovedAway,
+    /// The peer's host refused the connect and gave no reason, which our servers always do.
+    Unexplained,
+    /// The connection was made under other credentials than the process has now.
+    Credentials,
+    /// The object belongs to the process that this one was forked from.
+    Forked,
+    /// The process has closed a descriptor that librdmacm keeps.
+    DescriptorClosed,
+    /// The object's memory is of a kind that cannot be registered.
+    Unregistrable(&'static str),
+    /// The named call found the device or the kernel out of room.
+    Exhausted(&'static str),
+    /// The options ask for a longer queue than the device gives one connection.
+    QueueLimit {
+        /// Queue entries needed.
+        need: u32,
+        /// Queue entries that the device has.
+        limit: u32,
+    },
+    /// The peer went silent on a connection whose packets, of this size, need jumbo frames.
+    LargePackets(u16),
 }
 
 impl Error {
@@ -116,6 +145,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match *self {
             Self::Argument(text) | Self::Address(text) | Self::State(text) => text,
+            Self::Missing(text) | Self::Unregistrable(text) => text,
             Self::Again => "the window is full; poll for completions, then try again",
             Self::NoDevice => "no RDMA device; load its driver and rdma_ucm, or make a soft one: rdma link add rxe0 type rxe netdev eth0",
             Self::DeviceLost => "the RDMA device went away or its address moved; check `rdma link`, then start again",
@@ -131,16 +161,17 @@ impl fmt::Display for Error {
             Self::ServerFailed => "the server could not set up the connection; see its log",
             Self::LockedMemory { remote, need, limit } => {
                 let whose = if remote { "the server's " } else { "" };
+                let others = if need <= limit { "; the process's other connections count too" } else { "" };
                 let (need, limit) = (need.div_ceil(1024), limit / 1024);
-                return write!(f, "{whose}locked memory is too low: the limit is {limit} KiB and the need at least {need} KiB; raise {whose}`ulimit -l`, or use fewer or smaller frames");
+                return write!(f, "{whose}locked memory is too low: the limit is {limit} KiB and the need at least {need} KiB; raise {whose}`ulimit -l`, or use fewer or smaller frames{others}");
             }
             Self::DeviceLimit { need, limit } => return write!(f, "the options need {need} queue entries and the device has {limit}; use fewer clients or frames"),
             Self::Descriptors => "out of file descriptors; close some, or raise `ulimit -n`",
-            Self::System(call, errno) => return write!(f, "{call} failed with errno {errno}; check `dmesg` and the rights on /dev/infiniband"),
-            Self::Timeout => "no answer in time; check that the peer runs and UDP port 4791 is open, or raise the timeout",
+            Self::System(call, errno) => return write!(f, "{call} failed with errno {errno}; check `dmesg`"),
+            Self::Timeout => "no answer in time; check that the peer runs, UDP port 4791 is open and the MTUs agree, or raise the timeout",
             Self::Disconnected => "the peer closed the connection; see its log, and connect again",
             Self::Closed => "this end closed the connection; connect again",
-            Self::PeerLost => "the peer stopped acknowledging; check it and the network, then connect again",
+            Self::PeerLost => "the peer stopped acknowledging; check it, the network and the MTUs, then connect again",
             Self::LinkDown => "this machine's link is down; check `rdma link` and the cable, then connect again",
             Self::Broken | Self::Flushed => "the device broke off the connection; check the link, the peer and `dmesg`, then connect again",
             Self::Protocol(what) => return write!(f, "the peer broke the protocol ({what}); check what program it is"),
@@ -156,6 +187,17 @@ impl fmt::Display for Error {
             Self::Cancelled => "the request was cancelled, and may or may not have been served; submit it again if you need it",
             Self::NotServed => "the server shut down without serving the request; connect to another, and send it there",
             Self::Drained => "the server has drained; close it, or listen again",
+            Self::NoRights => "no permission to open the files in /dev/infiniband; give this user the rights to read and write them",
+            Self::Interface(Some(ip)) => return write!(f, "this names an interface or a device, not a host; use its address, {ip}"),
+            Self::Interface(None) => "this names an interface or a device, not a host, and it has no routable address; give it one, and use that",
+            Self::MovedAway => "the address moved to an interface that has no RDMA device; check `rdma link`, then listen again",
+            Self::Unexplained => "the host refused without a reason, as it does when nobody listens on this one of its addresses; check which address the server listens on",
+            Self::Credentials => "the process changed its credentials, as setuid does, and the kernel refuses connections made before that; connect again",
+            Self::Forked => "the object was in use before a fork, and the kernel lets only the parent use it; listen or connect after the fork, on a new object",
+            Self::DescriptorClosed => "the process closed a descriptor that librdmacm keeps for its device; close descriptors only before the first use of RDMA, or exec",
+            Self::Exhausted(call) => return write!(f, "the device or the kernel has no room for another connection ({call}); close some, and check `rdma resource` and `ibv_devinfo -v`"),
+            Self::QueueLimit { need, limit } => return write!(f, "the options need {need} queue entries a connection and the device has {limit}; use fewer frames"),
+            Self::LargePackets(size) => return write!(f, "no answer in time; check that the peer runs, and that its MTU and every switch's carry this end's packets of {size} bytes"),
         })
     }
 }

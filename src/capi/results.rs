@@ -23,7 +23,7 @@ pub enum sumrdma_result {
     SUMRDMA_WRONG_STATE = 5,
     /// This machine has no RDMA device, or the one in use went away.
     SUMRDMA_NO_DEVICE = 6,
-    /// The name does not resolve.
+    /// The name does not resolve, or is that of an interface or a device.
     SUMRDMA_UNKNOWN_HOST = 7,
     /// No RDMA device serves the address.
     SUMRDMA_NOT_RDMA = 8,
@@ -35,13 +35,14 @@ pub enum sumrdma_result {
     SUMRDMA_PORT_IN_USE = 11,
     /// Every slot of the server is taken.
     SUMRDMA_SERVER_FULL = 12,
-    /// The server refused for another reason.
+    /// The server refused for another reason, or its host refused without one.
     SUMRDMA_REFUSED = 13,
     /// The limit on locked memory is too low, here or on the server.
     SUMRDMA_LOCKED_MEMORY = 14,
-    /// The options ask more than the device has.
+    /// The options ask more than the device has, or it has no room for another connection.
     SUMRDMA_DEVICE_LIMIT = 15,
-    /// A call into the system failed, descriptors ran out, or the device broke off a connection.
+    /// A call into the system failed or was not permitted, descriptors ran out, or the device broke off
+    /// a connection.
     SUMRDMA_SYSTEM = 16,
     /// No answer came in time, or the peer's device stopped acknowledging.
     SUMRDMA_TIMEOUT = 17,
@@ -82,19 +83,22 @@ pub(super) fn code(result: Result) -> c_int {
         Error::Again => SUMRDMA_AGAIN,
         Error::Argument(_) => SUMRDMA_BAD_ARGUMENT,
         Error::Address(_) => SUMRDMA_BAD_ADDRESS,
-        Error::State(_) => SUMRDMA_WRONG_STATE,
-        Error::NoDevice | Error::DeviceLost => SUMRDMA_NO_DEVICE,
-        Error::UnknownHost => SUMRDMA_UNKNOWN_HOST,
-        Error::NotRdma(_) => SUMRDMA_NOT_RDMA,
+        Error::State(_) | Error::Forked => SUMRDMA_WRONG_STATE,
+        Error::NoDevice | Error::DeviceLost | Error::Missing(_) => SUMRDMA_NO_DEVICE,
+        Error::UnknownHost | Error::Interface(_) => SUMRDMA_UNKNOWN_HOST,
+        Error::NotRdma(_) | Error::MovedAway => SUMRDMA_NOT_RDMA,
         Error::Unreachable | Error::LinkDown => SUMRDMA_UNREACHABLE,
         Error::NotListening => SUMRDMA_NOT_LISTENING,
         Error::PortInUse => SUMRDMA_PORT_IN_USE,
         Error::ServerFull => SUMRDMA_SERVER_FULL,
-        Error::Refused | Error::Incompatible | Error::ServerFailed | Error::Stale => SUMRDMA_REFUSED,
+        Error::Refused | Error::Incompatible | Error::ServerFailed | Error::Stale | Error::Unexplained => {
+            SUMRDMA_REFUSED
+        }
         Error::LockedMemory { .. } => SUMRDMA_LOCKED_MEMORY,
-        Error::DeviceLimit { .. } => SUMRDMA_DEVICE_LIMIT,
+        Error::DeviceLimit { .. } | Error::QueueLimit { .. } | Error::Exhausted(_) => SUMRDMA_DEVICE_LIMIT,
         Error::Descriptors | Error::System(..) | Error::Broken | Error::Flushed => SUMRDMA_SYSTEM,
-        Error::Timeout | Error::Unanswered | Error::PeerLost => SUMRDMA_TIMEOUT,
+        Error::NoRights | Error::Credentials | Error::DescriptorClosed | Error::Unregistrable(_) => SUMRDMA_SYSTEM,
+        Error::Timeout | Error::LargePackets(_) | Error::Unanswered | Error::PeerLost => SUMRDMA_TIMEOUT,
         Error::Disconnected | Error::Closed => SUMRDMA_DISCONNECTED,
         Error::Protocol(_) => SUMRDMA_PROTOCOL,
         Error::Classic => SUMRDMA_CLASSIC_SERVER,

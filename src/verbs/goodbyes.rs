@@ -26,7 +26,7 @@ impl Goodbyes {
     }
 
     /// Destroys ids, newest first, until one has to `stay`.
-    pub fn release(&mut self, stay: fn(&CmId) -> bool) {
+    pub fn release(&mut self, stay: impl Fn(&CmId) -> bool) {
         while self.0 != END {
             let id = CmId::adopt(self.0);
             // SAFETY: the id is alive.

@@ -1,9 +1,12 @@
 //! An id of the connection manager: a listener, or one end of a connection.
 
+use super::access::Access;
 use super::address::{Raw, from_c};
-use super::check;
+use super::channel::Channel;
+use super::mtu::Mtu;
+use super::system::check;
 use crate::fabric::Name;
-use crate::{Options, Result};
+use crate::{Error, Options, Result};
 use core::ffi::{CStr, c_int};
 use core::mem::zeroed;
 use core::net::{Ipv4Addr, SocketAddr};
@@ -23,10 +26,12 @@ pub struct CmId(*mut rdma_cm_id);
 unsafe impl Send for CmId {}
 
 impl CmId {
-    pub(super) fn new(channel: *mut rdma_event_channel, slot: u16) -> Result<Self> {
+    pub(super) fn new(channel: &Channel, slot: u16) -> Result<Self> {
         let (mut id, context) = (null_mut(), without_provenance_mut(slot.into()));
         // SAFETY: the channel outlives its ids.
-        check("rdma_create_id", unsafe { rdma_create_id(channel, &mut id, context, rdma_port_space::RDMA_PS_TCP) })?;
+        check("rdma_create_id", unsafe {
+            rdma_create_id(channel.raw(), &mut id, context, rdma_port_space::RDMA_PS_TCP)
+        })?;
         Ok(Self(id))
     }
 
@@ -42,6 +47,16 @@ impl CmId {
     pub fn set_slot(&mut self, slot: u16) {
         // SAFETY: the id is alive, and its context is ours.
         unsafe { (*self.0).context = without_provenance_mut(slot.into()) };
+    }
+
+    pub fn is_on(&self, channel: &Channel) -> bool {
+        // SAFETY: the id is alive.
+        unsafe { (*self.0).channel == channel.raw() }
+    }
+
+    pub fn migrate(&self, channel: &Channel) -> Result {
+        // SAFETY: the id and both channels are alive, and each event was acknowledged as it was read.
+        check("rdma_migrate_id", unsafe { rdma_migrate_id(self.0, channel.raw()) })
     }
 
     /// The id's device; null until it has one.
@@ -65,16 +80,31 @@ impl CmId {
         self.device().is_some_and(|device| device.transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP)
     }
 
+    pub fn port_number(&self) -> u8 {
+        // SAFETY: the id is alive.
+        unsafe { (*self.0).port_num }
+    }
+
     /// Not for every connection: Soft-RoCE may write a line to the kernel's log for each call.
-    pub fn is_port_down(&self) -> bool {
+    pub fn port(&self) -> Option<ibv_port_attr> {
         // SAFETY: zeros are valid attributes, and the call writes only their first, oldest fields. The
         // id is alive, and keeps its device open.
         unsafe {
             let mut port: ibv_port_attr = zeroed();
-            !self.context().is_null()
-                && ibv_query_port(self.context(), (*self.0).port_num, (&raw mut port).cast()) == 0
-                && port.state == ibv_port_state::IBV_PORT_DOWN
+            let context = Some(self.context()).filter(|context| !context.is_null())?;
+            (ibv_query_port(context, self.port_number(), (&raw mut port).cast()) == 0).then_some(port)
         }
+    }
+
+    pub fn is_port_down(&self) -> bool {
+        self.port().is_some_and(|port| port.state == ibv_port_state::IBV_PORT_DOWN)
+    }
+
+    /// The MTU of the resolved route. iWARP has none, as TCP finds its own.
+    pub fn route_mtu(&self) -> Option<Mtu> {
+        // SAFETY: the id is alive, and so is its path if it has one.
+        let path = unsafe { (*self.0).route.path_rec.as_ref() }.filter(|_| !self.is_iwarp())?;
+        Mtu::new(path.mtu.into())
     }
 
     /// The local address and the peer's.
@@ -98,13 +128,21 @@ impl CmId {
         if options.tos != 0 {
             self.set(OPTION_TOS, options.tos)?;
         }
-        self.set(OPTION_ACK_TIMEOUT, options.ack_timeout)
+        // Linux has this option since 5.1. Without it, the queue pair still gets the timeout from us.
+        match self.set(OPTION_ACK_TIMEOUT, options.ack_timeout) {
+            Err(Error::System(_, libc::ENOSYS | libc::EOPNOTSUPP)) => Ok(()),
+            result => result,
+        }
     }
 
     pub fn bind(&self, address: SocketAddr) -> Result {
         self.set::<c_int>(OPTION_AFONLY, 1)?;
         // SAFETY: the id is alive, and the address is whole.
-        check("rdma_bind_addr", unsafe { rdma_bind_addr(self.0, Raw::new(address).as_ptr()) })
+        match check("rdma_bind_addr", unsafe { rdma_bind_addr(self.0, Raw::new(address).as_ptr()) }) {
+            // The kernel bound it, and then librdmacm could not open the device.
+            Err(Error::System(_, libc::ENODEV)) if self.addresses().0.port() != 0 => Err(Access::survey().explain()),
+            result => result,
+        }
     }
 
     pub fn listen(&self, backlog: u32) -> Result {

@@ -1,33 +1,71 @@
-//! Binding and listening, and finding a local address that would bind.
+//! Binding and listening.
 
-use super::address::from_c;
+use super::access::Access;
+use super::address::check_zone;
 use super::id::CmId;
-use super::{Verbs, device};
+use super::watch::Subject;
+use super::{Verbs, interfaces, limits, waiter};
 use crate::fabric::LISTENER;
 use crate::{Error, Result};
-use core::net::{IpAddr, Ipv4Addr, SocketAddr};
-use core::ptr::null_mut;
+use core::net::{Ipv4Addr, SocketAddr};
+
+/// The ports that Linux picks from by default.
+const FREE_PORTS: core::ops::Range<u16> = 32768..61000;
 
 impl Verbs {
-    /// Listens on `address`. `[::]` takes a listener for each family, as iWARP needs.
-    pub(super) fn bind_all(&mut self, mut address: SocketAddr, clients: u32) -> Result<SocketAddr> {
-        // A full backlog drops connects silently, and even a refusal should come at once.
-        let backlog = clients.max(1024) + 1;
-        if address.is_ipv4() || !address.ip().is_unspecified() {
-            return self.bind(address, backlog);
+    /// Listens on `address`, and watches for changes that call for listening anew.
+    pub(super) fn start_listeners(&mut self, address: SocketAddr) -> Result<SocketAddr> {
+        check_zone(address)?;
+        match self.open_channel() {
+            Err(Error::NoDevice) if address.ip().is_unspecified() => return self.await_first_device(address),
+            opened => opened?,
         }
-        address.set_port(self.bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), backlog)?.port());
-        match self.bind(address, backlog) {
+        let bound = self.bind_all(address)?;
+        if let Some(interface) = interfaces::holder(address.ip(), |_| true) {
+            self.start_watch(Subject::Address { address, interface })?;
+        }
+        Ok(bound)
+    }
+
+    pub(super) fn end_listeners(&mut self) {
+        // The kernel refuses the requests that we have not read.
+        self.listeners.clear();
+        self.end_watch();
+    }
+
+    /// librdmacm opens no channel on a machine without a device. So nothing can be bound yet, by any
+    /// program, and one port is as likely to be free as another.
+    fn await_first_device(&mut self, mut address: SocketAddr) -> Result<SocketAddr> {
+        if !Access::survey().awaits_a_device() {
+            return Err(Error::NoDevice);
+        }
+        if address.port() == 0 {
+            address.set_port(FREE_PORTS.start + (waiter::now() % FREE_PORTS.len() as u64) as u16);
+        }
+        self.start_watch(Subject::FirstDevice)?;
+        // The device may have come just before the watch began.
+        self.has_news = true;
+        self.waiter.alert(0);
+        Ok(address)
+    }
+
+    /// `[::]` takes a listener for each family, as iWARP needs.
+    fn bind_all(&mut self, mut address: SocketAddr) -> Result<SocketAddr> {
+        if address.is_ipv4() || !address.ip().is_unspecified() {
+            return self.bind(address);
+        }
+        address.set_port(self.bind((Ipv4Addr::UNSPECIFIED, address.port()).into())?.port());
+        match self.bind(address) {
             Ok(_) | Err(Error::System(_, libc::EAFNOSUPPORT)) => Ok(address),
             failed => failed,
         }
     }
 
-    fn bind(&mut self, address: SocketAddr, backlog: u32) -> Result<SocketAddr> {
-        let id = CmId::new(self.channel, LISTENER)?;
+    fn bind(&mut self, address: SocketAddr) -> Result<SocketAddr> {
+        let id = CmId::new(self.channel()?, LISTENER)?;
         id.tune(&self.options)?;
         if let Err(error) = id.bind(address) {
-            let other_port = self.probe(address);
+            let other_port = interfaces::probe(self.channel()?, address);
             self.listener_device = other_port.as_ref().map(CmId::device_name).unwrap_or_default();
             return Err(match error {
                 // A clash that involves a wildcard has the errno of an address that is not ours.
@@ -38,37 +76,18 @@ impl Verbs {
         }
         self.listener_device = id.device_name();
         if address.ip().is_unspecified() {
-            device::check_any(self.entries)?;
+            limits::check_any(self.queues)?;
         } else if id.context().is_null() {
             // A loopback address binds to no device, and would then listen on every one.
-            return Err(Error::NotRdma(self.working_address()));
+            return Err(self.not_rdma());
         } else {
-            device::check(id.context(), self.entries)?;
+            limits::check(id.context(), self.queues)?;
         }
-        id.listen(backlog).map_err(|error| self.explain_address(error))?;
+        // A full backlog drops connects silently, and even a refusal should come at once.
+        id.listen(self.queues.links.max(1024) + 1).map_err(|error| self.explain_address(error))?;
         let bound = id.addresses().0;
         // There is room for one of each family.
         let _ = self.listeners.push(id);
         Ok(bound)
-    }
-
-    /// An id bound to any free port of `address`.
-    fn probe(&self, mut address: SocketAddr) -> Option<CmId> {
-        address.set_port(0);
-        CmId::new(self.channel, 0).ok().filter(|id| id.bind(address).is_ok())
-    }
-
-    /// A local address with an RDMA device behind it.
-    pub(super) fn working_address(&self) -> Option<IpAddr> {
-        let has_device = |address: &SocketAddr| self.probe(*address).is_some_and(|id| !id.context().is_null());
-        let mut list = null_mut();
-        // SAFETY: the list is read before it is freed, and its addresses are whole or null.
-        unsafe {
-            (libc::getifaddrs(&mut list) == 0).then_some(())?;
-            let entries = core::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref());
-            let found = entries.filter_map(|entry| from_c(entry.ifa_addr)).find(has_device);
-            libc::freeifaddrs(list);
-            found.map(|address| address.ip())
-        }
     }
 }

@@ -1,111 +1,110 @@
 //! [`Fabric`] on libibverbs and librdmacm.
 
+mod access;
 mod address;
+mod channel;
 mod device;
 mod events;
 mod goodbyes;
 mod id;
+mod interfaces;
+mod limits;
+mod lingering;
 mod link;
 mod listener;
+mod locked;
+mod mtu;
+mod system;
 mod waiter;
+mod watch;
 
 #[allow(unused_imports)]
 pub use address::{lookup, lookup_all};
+pub use system::page_size;
 pub use waiter::Stopper;
 
 use crate::fabric::{Completion, Event, Fabric, Grant, LISTENER, Name, Queues, Span, Step, Work};
 use crate::{Error, Options, Result};
+use channel::Channel;
 use core::ffi::c_int;
 use core::net::SocketAddr;
-use core::ptr::null_mut;
+use core::ops::Range;
 use device::Devices;
 use goodbyes::Goodbyes;
 use id::CmId;
+use limits::Sizes;
 use link::Link;
-use rdma_sys::*;
+use mtu::{LastPort, Mtu};
+use system::{Opening, Uncancelled};
 use waiter::{Source, Waiter};
+use watch::Watch;
+
+/// The largest packets that an ordinary Ethernet carries.
+const ORDINARY_PACKETS: u16 = 1024;
 
 /// The fabric of this machine's RDMA devices. It opens none until it connects or listens.
 pub struct Verbs {
     waiter: Waiter,
-    /// Null until first needed.
-    channel: *mut rdma_event_channel,
+    /// None until first needed.
+    channel: Option<Channel>,
+    /// The channel from before a change of credentials, and the links that are still on it.
+    former_channel: Option<Channel>,
+    former_links: u32,
     /// For IPv4 and IPv6.
     listeners: heapless::Vec<CmId, 2>,
     listener_device: Name,
+    watch: Option<Watch>,
     goodbyes: Goodbyes,
     devices: Devices,
     options: Options,
-    /// Send and receive entries a link, and completion entries a device.
-    sends: u32,
-    receives: u32,
-    entries: u32,
-    /// Bytes registered for open links.
+    queues: Sizes,
+    /// The inline sizes that no device has refused.
+    inline: &'static [u32],
+    last_port: LastPort,
+    /// Links that have not been closed, and the bytes that their spans lock.
+    links: u32,
     locked: u64,
+    /// Whether a client's link waits for the server's answer, and the MTU in that answer.
+    is_dialing: bool,
+    answered_mtu: Option<Mtu>,
     /// What the last wait noticed, and no call has fetched.
     has_events: bool,
+    has_news: bool,
     has_stop: bool,
+    /// Ends of our own making that no call has fetched: of the listener, and of the links in these slots.
+    listener_end: Option<Error>,
+    ending: (Range<u16>, Error),
 }
 
 // SAFETY: verbs and rdma_cm objects may be used from any thread, and these have one owner.
 unsafe impl Send for Verbs {}
-
-/// The size of a page of memory.
-pub fn page_size() -> usize {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
-/// The bytes that registering `span` locks.
-fn pages(span: Span) -> u64 {
-    (span.start().addr() % page_size() + span.size()).next_multiple_of(page_size()) as u64
-}
-
-fn errno() -> c_int {
-    // SAFETY: the pointer is to this thread's `errno`.
-    unsafe { *libc::__errno_location() }
-}
-
-/// The error for a failed `call`.
-fn failure(call: &'static str, errno: c_int) -> Error {
-    match errno {
-        libc::EMFILE | libc::ENFILE => Error::Descriptors,
-        _ => Error::System(call, errno),
-    }
-}
-
-/// Checks the result of a call that gives -1 and sets `errno`, or gives the number itself with
-/// either sign.
-fn check(call: &'static str, result: c_int) -> Result {
-    match result {
-        0 => Ok(()),
-        -1 => Err(failure(call, errno())),
-        _ => Err(failure(call, result.saturating_abs())),
-    }
-}
-
-/// Checks the result of a call that gives null and sets `errno`.
-fn made<T>(call: &'static str, object: *mut T) -> Result<*mut T> {
-    if object.is_null() { Err(failure(call, errno())) } else { Ok(object) }
-}
 
 impl Verbs {
     /// Takes the type of service, the ack timeout and the source address from `options`.
     pub fn new(options: &Options) -> Result<Self> {
         Ok(Self {
             waiter: Waiter::new()?,
-            channel: null_mut(),
+            channel: None,
+            former_channel: None,
+            former_links: 0,
             listeners: heapless::Vec::new(),
             listener_device: Name::new(),
+            watch: None,
             goodbyes: Goodbyes::new(),
             devices: Devices::new(),
             options: *options,
-            sends: 0,
-            receives: 0,
-            entries: 0,
+            queues: Sizes::default(),
+            inline: link::INLINE,
+            last_port: LastPort::default(),
+            links: 0,
             locked: 0,
+            is_dialing: false,
+            answered_mtu: None,
             has_events: false,
+            has_news: false,
             has_stop: false,
+            listener_end: None,
+            ending: (0..0, Error::Credentials),
         })
     }
 
@@ -114,31 +113,47 @@ impl Verbs {
         self.waiter.stopper()
     }
 
-    /// Readies the fabric for links with these queues.
-    fn prepare(&mut self, queues: &Queues) -> Result {
-        (self.sends, self.receives) = (queues.sends, queues.receives);
-        self.entries = queues.links * (queues.sends + queues.receives);
-        if !self.channel.is_null() {
-            return Ok(());
+    fn not_rdma(&self) -> Error {
+        Error::NotRdma(self.channel.as_ref().and_then(interfaces::working_address))
+    }
+
+    /// The error for a link that did not get its queues or its memory.
+    fn explain_shortage(&self, link: &Link, error: Error) -> Error {
+        let sizes = self.queues.roomy();
+        let pair = locked::queue_pair(sizes);
+        let new_queue = if link.share.is_none() { locked::completion_queue(sizes) } else { 0 };
+        let queues = self.devices.count() as u64 * locked::completion_queue(sizes) + new_queue;
+        let all = locked::Bytes { regions: self.locked, queues: queues + u64::from(self.links) * pair };
+        let missing =
+            locked::Bytes { regions: link.unregistered(), queues: new_queue + if link.has_pair() { 0 } else { pair } };
+        locked::explain(error, link.share.map(|share| share.context()), all, missing)
+    }
+
+    /// What lies behind the end of a link, as far as we know.
+    fn explain_end(&self, link: &Link, cause: Error) -> Error {
+        let packets = link.mtu.or(link.id.route_mtu()).map_or(0, Mtu::bytes);
+        match cause {
+            // On iWARP the first sign of a peer's goodbye is a flush.
+            Error::Flushed if link.id.is_iwarp() => Error::Disconnected,
+            _ if !link.connected || cause.is_goodbye() || cause == Error::DeviceLost => cause,
+            _ if link.id.is_port_down() => Error::LinkDown,
+            Error::Timeout | Error::PeerLost if packets > ORDINARY_PACKETS => Error::LargePackets(packets),
+            _ => cause,
         }
-        // libibverbs loads its drivers once. Short of descriptors then, it finds no device ever after.
-        self.waiter.check_spare_descriptors()?;
-        // SAFETY: the call has no preconditions.
-        let channel = made("rdma_create_event_channel", unsafe { rdma_create_event_channel() });
-        let channel = channel.map_err(|error| match error {
-            Error::System(_, libc::ENODEV | libc::ENOENT | libc::ENOSYS | libc::EPERM) => Error::NoDevice,
-            _ => error,
-        })?;
-        // SAFETY: the channel was just made, and has no ids.
-        unsafe { self.waiter.add((*channel).fd, Source::Events).inspect_err(|_| rdma_destroy_event_channel(channel))? };
-        self.channel = channel;
-        Ok(())
+    }
+
+    /// Counts the spans that a link is about to register.
+    fn plan(&mut self, link: &mut Link, local: Span, exposed: Option<Span>) {
+        self.locked -= link.locked();
+        link.plan(local, exposed);
+        self.locked += link.locked();
     }
 
     /// The error for an address that does not bind, resolve or connect.
     fn explain_address(&self, error: Error) -> Error {
         match error {
-            Error::System(_, libc::ENODEV | libc::EADDRNOTAVAIL) => Error::NotRdma(self.working_address()),
+            Error::System(_, libc::ENODEV | libc::EADDRNOTAVAIL) => self.not_rdma(),
+            Error::System(_, libc::EBADF | libc::ENOTTY) => Error::DescriptorClosed,
             Error::System(_, libc::EADDRINUSE) => Error::PortInUse,
             Error::System(_, libc::ECONNREFUSED) => Error::NotListening,
             Error::System(
@@ -156,7 +171,8 @@ impl Verbs {
 }
 
 // SAFETY: a device writes only through the keys that `Link::open` registers: remotely within the
-// exposed span, and locally within posted receives. `Link::close` destroys the queue pair first.
+// exposed span, and locally within posted receives. `Link::close` stops the queue pair, and
+// deregisters both.
 unsafe impl Fabric for Verbs {
     type Link = Link;
 
@@ -169,23 +185,35 @@ unsafe impl Fabric for Verbs {
     }
 
     fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr> {
-        self.listeners.clear();
+        let _opening = Opening::begin();
+        self.follow_credentials()?;
+        self.end_listeners();
         self.listener_device.clear();
-        self.prepare(queues)?;
-        self.bind_all(address, queues.links).inspect_err(|_| self.listeners.clear())
+        self.listener_end = None;
+        self.queues = Sizes::new(queues);
+        self.start_listeners(address::unmapped(address)).inspect_err(|_| self.end_listeners())
     }
 
     fn resolve(&mut self, address: SocketAddr, queues: &Queues) -> Result<Link> {
-        self.prepare(queues)?;
-        let id = CmId::new(self.channel, 0)?;
+        let _opening = Opening::begin();
+        // A source says which link, too.
+        address::check_zone(self.options.source.unwrap_or(address))?;
+        self.follow_credentials()?;
+        self.open_channel()?;
+        self.queues = Sizes::new(queues);
+        let id = CmId::new(self.channel()?, 0)?;
         id.tune(&self.options)?;
-        id.resolve(self.options.source, address, self.resolve_ms()).map_err(|error| self.explain_address(error))?;
-        Ok(Link::new(id))
+        id.resolve(self.options.source, address::unmapped(address), self.resolve_ms())
+            .map_err(|error| self.explain_address(error))?;
+        self.links += 1;
+        Ok(Link::new(id, None))
     }
 
     fn stop_listening(&mut self) {
-        // The kernel refuses the requests that we have not read.
-        self.listeners.clear();
+        let _opening = Opening::begin();
+        if self.follow_credentials().is_ok() {
+            self.end_listeners();
+        }
     }
 
     fn link_device(&self, link: &Link) -> Name {
@@ -201,60 +229,74 @@ unsafe impl Fabric for Verbs {
     }
 
     fn open(&mut self, link: &mut Link, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant> {
-        link.locked = [pages(local), exposed.map_or(0, pages)];
-        self.locked += link.locked.iter().sum::<u64>();
+        let _opening = Opening::begin();
+        self.plan(link, local, exposed);
         link.id.set_slot(slot);
         if exposed.is_some() {
             link.id.tune(&self.options)?;
         }
-        let opened = self.devices.acquire(link.id.context(), self.entries, &self.waiter).and_then(|(device, queue)| {
-            link.device = Some(device);
-            link.open(queue, (self.sends, self.receives), local, exposed)
-        });
-        opened.map_err(|error| link::explain_memory(error, self.locked))
+        (self.devices.acquire(link.id.context(), self.queues, &self.waiter))
+            .and_then(|share| link.open(share, &mut self.inline, local, exposed))
+            .map_err(|error| self.explain_shortage(link, error))
     }
 
     fn register(&mut self, link: &mut Link, local: Span) -> Result<bool> {
-        self.locked = self.locked - link.locked[0] + pages(local);
-        link.locked[0] = pages(local);
-        link.replace_local(local).map(|()| true).map_err(|error| link::explain_memory(error, self.locked))
+        let _opening = Opening::begin();
+        self.plan(link, local, None);
+        link.register_local(local).map(|()| true).map_err(|error| self.explain_shortage(link, error))
     }
 
     fn connect(&mut self, link: &mut Link, private: &[u8]) -> Result {
+        let _opening = Opening::begin();
+        self.is_dialing = true;
         link.connect(private).map_err(|error| self.explain_address(error))
     }
 
     fn establish(&mut self, link: &mut Link) -> Result {
-        link.establish().inspect(|()| link.connected = true)
+        let _uncancelled = Uncancelled::begin();
+        link.mtu = self.answered_mtu;
+        link.establish(self.options.ack_timeout).inspect(|()| link.connected = true)
     }
 
     fn accept(&mut self, link: &mut Link, private: &[u8]) -> Result {
-        link.accept(private).inspect(|()| link.connected = true)
+        let _uncancelled = Uncancelled::begin();
+        link.accept(private, self.options.ack_timeout).inspect(|()| link.connected = true)
     }
 
     fn reject(&mut self, link: &mut Link, private: &[u8]) {
+        let _uncancelled = Uncancelled::begin();
         link.id.reject(private);
     }
 
     fn disconnect(&mut self, link: &mut Link) {
+        let _uncancelled = Uncancelled::begin();
         link.id.disconnect();
     }
 
     fn close(&mut self, link: Link, cause: Error) -> Error {
-        let cause = match cause {
-            // On iWARP the first sign of a peer's goodbye is a flush.
-            Error::Flushed if link.id.is_iwarp() => Error::Disconnected,
-            Error::Closed | Error::Disconnected | Error::DeviceLost => cause,
-            _ if link.connected && link.id.is_port_down() => Error::LinkDown,
-            _ => cause,
-        };
-        self.locked -= link.locked.iter().sum::<u64>();
-        let (device, id) = link.close();
-        if let Some(device) = device {
-            self.devices.release(device, &self.waiter);
+        let _opening = Opening::begin();
+        let followed = self.follow_credentials();
+        (self.links, self.locked, self.is_dialing) = (self.links - 1, self.locked - link.locked(), false);
+        if self.links == 0 {
+            self.ending.0 = 0..0;
         }
-        // The id goes last, as librdmacm may close the device with it.
-        if let Error::LinkDown = cause {
+        if followed == Err(Error::Forked) {
+            // The connection is the parent's, which may still be using it.
+            return Error::Forked;
+        }
+        let is_former = self.former_channel.as_ref().is_some_and(|former| link.id.is_on(former));
+        let cause = match cause {
+            Error::System(..) if is_former => Error::Credentials,
+            _ => self.explain_end(&link, cause),
+        };
+        let id = link.close(&mut self.devices, &mut self.waiter);
+        if is_former {
+            // Only on the new channel can the id be destroyed. Failing that, it goes with the former.
+            let _ = self.channel().and_then(|channel| id.migrate(channel));
+            drop(id);
+            self.former_links -= 1;
+            self.release_former_channel();
+        } else if let Error::LinkDown = cause {
             self.goodbyes.push(id);
         }
         cause
@@ -269,22 +311,15 @@ unsafe impl Fabric for Verbs {
     }
 
     fn completion(&mut self) -> Option<Completion> {
-        self.devices.completion()
+        self.devices.completion(&mut self.waiter)
     }
 
     fn event(&mut self) -> Option<(u16, Event<Link>)> {
         if core::mem::take(&mut self.has_stop) {
             return Some((LISTENER, Event::Stop));
         }
-        // librdmacm allocates for every read, so read only when there is something.
-        while self.has_events {
-            match self.read_event() {
-                Some((slot, Some(event))) => return Some((slot, event)),
-                Some((_, None)) => {}
-                None => self.has_events = false,
-            }
-        }
-        None
+        let has_any = self.has_events || self.has_news || self.listener_end.is_some() || !self.ending.0.is_empty();
+        if has_any { self.next_event() } else { None }
     }
 
     fn arm(&mut self) -> bool {
@@ -292,8 +327,13 @@ unsafe impl Fabric for Verbs {
     }
 
     fn wait(&mut self, nanoseconds: u64) {
-        self.waiter.wait(nanoseconds, |source| match source {
+        // A server that has changed its credentials needs a new channel before its first client comes.
+        let is_unvisited = self.links == 0 && !self.listeners.is_empty();
+        self.has_events |= is_unvisited && self.channel.as_ref().is_some_and(Channel::refuses_commands);
+        self.waiter.wait(if self.has_events { 0 } else { nanoseconds }, |source| match source {
             Source::Events => self.has_events = true,
+            Source::News => self.has_news = true,
+            Source::Timer => self.has_news |= self.watch.as_ref().is_some_and(Watch::is_retrying),
             Source::Stop => self.has_stop = true,
             Source::Device(index) => self.devices.on_readable(index),
         });
@@ -309,12 +349,10 @@ unsafe impl Fabric for Verbs {
 }
 
 impl Drop for Verbs {
+    /// Ids go before their channel. Clients and servers have closed their links.
     fn drop(&mut self) {
+        let _uncancelled = Uncancelled::begin();
         self.listeners.clear();
         self.goodbyes.release(|_| false);
-        if !self.channel.is_null() {
-            // SAFETY: the channel's last id has just gone; clients and servers close links first.
-            unsafe { rdma_destroy_event_channel(self.channel) };
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! The epoll set that an object sleeps on and hands out, with its timer and its bell.
 
-use super::{check, errno, failure};
+use super::system::{Descriptor, Opening, check};
 use crate::Result;
 use crate::fabric::NEVER;
 use core::ffi::c_int;
@@ -20,47 +20,30 @@ const WAKE: u64 = 1 << 48;
 const EVENTS: u64 = 1 << 32;
 const BELL: u64 = EVENTS + 1;
 const TIMER: u64 = EVENTS + 2;
+const NEWS: u64 = EVENTS + 3;
 
 /// What a wait can notice.
 pub enum Source {
     Events,
     Device(usize),
     Stop,
+    /// Something that a listener watches may have changed.
+    News,
+    Timer,
 }
 
-/// An open descriptor, closed on drop.
-struct Descriptor(c_int);
-
-impl Descriptor {
-    fn new(call: &'static str, result: c_int) -> Result<Self> {
-        if result < 0 { Err(failure(call, errno())) } else { Ok(Self(result)) }
-    }
-
-    fn duplicate(&self) -> Result<Self> {
-        // SAFETY: the descriptor is open.
-        Self::new("fcntl", unsafe { libc::fcntl(self.0, libc::F_DUPFD_CLOEXEC, 0) })
-    }
-
-    /// Takes the count of an eventfd or a timerfd.
-    fn take(&self) -> u64 {
-        let mut count = 0;
-        // SAFETY: the call writes at most the eight bytes of `count`.
-        unsafe { libc::eventfd_read(self.0, &mut count) };
-        count
-    }
-
-    /// Adds to an eventfd. This fails only if it is full, and so readable already.
-    fn add(&self, count: u64) {
-        // SAFETY: the descriptor is open.
-        unsafe { libc::eventfd_write(self.0, count) };
-    }
+/// Takes the count of an eventfd or a timerfd.
+fn take(counter: &Descriptor) -> u64 {
+    let mut count = 0;
+    // SAFETY: the call writes at most the eight bytes of `count`.
+    unsafe { libc::eventfd_read(counter.raw(), &mut count) };
+    count
 }
 
-impl Drop for Descriptor {
-    fn drop(&mut self) {
-        // SAFETY: the descriptor is open, and ours.
-        unsafe { libc::close(self.0) };
-    }
+/// Adds to an eventfd. This fails only if it is full, and so readable already.
+fn ring(bell: &Descriptor, count: u64) {
+    // SAFETY: the call reads the eight bytes of `count`. Unlike `write`, it is no cancellation point.
+    unsafe { libc::syscall(libc::SYS_write, bell.raw(), &raw const count, size_of::<u64>()) };
 }
 
 /// Ends [`Server::serve`](crate::Server::serve) from another thread or a signal handler.
@@ -69,12 +52,12 @@ pub struct Stopper(Descriptor);
 impl Stopper {
     /// Stops the running `serve`, or else the next one. This is one `write`.
     pub fn stop(&self) {
-        self.0.add(STOP);
+        ring(&self.0, STOP);
     }
 
     /// Ends the server's wait and makes its descriptor readable, without stopping it.
     pub fn wake(&self) {
-        self.0.add(WAKE);
+        ring(&self.0, WAKE);
     }
 }
 
@@ -97,6 +80,7 @@ pub struct Waiter {
 
 impl Waiter {
     pub fn new() -> Result<Self> {
+        let _opening = Opening::begin();
         // SAFETY: these calls have no preconditions.
         let waiter = unsafe {
             Self {
@@ -110,13 +94,13 @@ impl Waiter {
                 timer_at: NEVER,
             }
         };
-        waiter.insert(waiter.bell.0, BELL)?;
-        waiter.insert(waiter.timer.0, TIMER)?;
+        waiter.insert(waiter.bell.raw(), BELL)?;
+        waiter.insert(waiter.timer.raw(), TIMER)?;
         Ok(waiter)
     }
 
     pub fn descriptor(&self) -> c_int {
-        self.set.0
+        self.set.raw()
     }
 
     pub fn stopper(&self) -> Result<Stopper> {
@@ -132,7 +116,12 @@ impl Waiter {
 
     /// Watches the descriptor of a channel, and makes it non-blocking.
     pub fn add(&self, descriptor: c_int, source: Source) -> Result {
-        self.insert(descriptor, if let Source::Device(index) = source { index as u64 } else { EVENTS })
+        let key = match source {
+            Source::Device(index) => index as u64,
+            Source::News => NEWS,
+            _ => EVENTS,
+        };
+        self.insert(descriptor, key)
     }
 
     fn insert(&self, descriptor: c_int, key: u64) -> Result {
@@ -140,34 +129,38 @@ impl Waiter {
         // SAFETY: both descriptors are open, and the second call reads one event.
         unsafe {
             check("fcntl", libc::fcntl(descriptor, libc::F_SETFL, libc::O_NONBLOCK))?;
-            check("epoll_ctl", libc::epoll_ctl(self.set.0, libc::EPOLL_CTL_ADD, descriptor, &mut event))
+            check("epoll_ctl", libc::epoll_ctl(self.set.raw(), libc::EPOLL_CTL_ADD, descriptor, &mut event))
         }
     }
 
     pub fn remove(&self, descriptor: c_int) {
         // SAFETY: a removal reads no event.
-        unsafe { libc::epoll_ctl(self.set.0, libc::EPOLL_CTL_DEL, descriptor, null_mut()) };
+        unsafe { libc::epoll_ctl(self.set.raw(), libc::EPOLL_CTL_DEL, descriptor, null_mut()) };
     }
 
-    /// Waits, and tells `noticed` what is ready. A signal only ends the wait early.
+    /// Waits, and tells `noticed` what is ready. A signal only ends the wait early. `pthread_cancel` acts
+    /// here, so no caller may hold anything that needs dropping.
     pub fn wait(&mut self, nanoseconds: u64, mut noticed: impl FnMut(Source)) {
         // Room for every member: what one wait left unread, an edge-triggered caller would miss.
-        let mut events = [libc::epoll_event { events: 0, u64: 0 }; MAX_DEVICES + 3];
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; MAX_DEVICES + 4];
         let milliseconds = nanoseconds.div_ceil(1_000_000).try_into().unwrap_or(-1);
         // SAFETY: the call writes no more events than there is room for.
-        let count = unsafe { libc::epoll_wait(self.set.0, events.as_mut_ptr(), events.len() as c_int, milliseconds) };
+        let count =
+            unsafe { libc::epoll_wait(self.set.raw(), events.as_mut_ptr(), events.len() as c_int, milliseconds) };
         for event in &events[..count.max(0) as usize] {
             match event.u64 {
                 EVENTS => noticed(Source::Events),
+                NEWS => noticed(Source::News),
                 BELL => {
                     self.rung = false;
-                    if !self.bell.take().is_multiple_of(WAKE) {
+                    if !take(&self.bell).is_multiple_of(WAKE) {
                         noticed(Source::Stop);
                     }
                 }
                 TIMER => {
-                    self.timer.take();
+                    take(&self.timer);
                     self.timer_at = NEVER;
+                    noticed(Source::Timer);
                 }
                 index => noticed(Source::Device(index as usize)),
             }
@@ -177,12 +170,12 @@ impl Waiter {
     /// A timer that is set too early stays: one needless wake-up is cheaper than a call a request.
     pub fn alert(&mut self, time: u64) {
         if time == 0 && !core::mem::replace(&mut self.rung, true) {
-            self.bell.add(WAKE);
+            ring(&self.bell, WAKE);
         } else if time != 0 && time < self.timer_at {
             let it_value = libc::timespec { tv_sec: (time / SECOND) as _, tv_nsec: (time % SECOND) as _ };
             let setting = libc::itimerspec { it_interval: libc::timespec { tv_sec: 0, tv_nsec: 0 }, it_value };
             // SAFETY: the descriptor is open, and the call reads one setting.
-            unsafe { libc::timerfd_settime(self.timer.0, libc::TFD_TIMER_ABSTIME, &setting, null_mut()) };
+            unsafe { libc::timerfd_settime(self.timer.raw(), libc::TFD_TIMER_ABSTIME, &setting, null_mut()) };
             self.timer_at = time;
         }
     }

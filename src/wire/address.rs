@@ -1,11 +1,15 @@
 //! The text of an address: `HOST`, `HOST:PORT`, `IPv6` or `[IPv6]:PORT`.
 
 use crate::{Error, Result};
+use core::net::Ipv6Addr;
 
 /// Splits `text` into a host, which may be empty, and a port, if it has one.
 pub fn split(text: &str) -> Result<(&str, Option<u16>)> {
     const SHAPE: Error = Error::Address("bad address; write HOST, HOST:PORT or [IPv6]:PORT");
     const PORT: Error = Error::Address("bad port; use a decimal number up to 65535");
+    if text.contains("://") {
+        return Err(Error::Address("bad address; leave out the scheme, and write HOST:PORT"));
+    }
     let (host, port) = match (text.strip_prefix('['), text.split_once(':')) {
         (Some(rest), _) => match rest.split_once(']').ok_or(SHAPE)? {
             ("", _) => return Err(SHAPE),
@@ -19,4 +23,27 @@ pub fn split(text: &str) -> Result<(&str, Option<u16>)> {
         return Err(SHAPE);
     }
     Ok((host, port.map(str::parse).transpose().map_err(|_| PORT)?))
+}
+
+/// What is wrong with a host that is meant as a number, and that a resolver would misread or look up as
+/// a name.
+pub fn mistake(host: &str) -> Option<Error> {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_dotted = host.split('.').all(is_number);
+    // With a leading zero, a resolver reads a part as octal.
+    let is_octal = |part: &str| part.starts_with('0') && !matches!(part.parse::<u8>(), Ok(..8));
+    let unzoned = host.split_once('%').map_or(host, |(address, _)| address);
+    Some(Error::Address(if host.contains('/') {
+        "bad address; leave out the / and what follows it"
+    } else if is_number(host) && host != "0" {
+        "a number alone is no address; write a port as :PORT or HOST:PORT"
+    } else if is_dotted && host.split('.').any(is_octal) {
+        "bad address; write its numbers without leading zeros, which would make them octal"
+    } else if is_dotted && host.split('.').any(|part| part.parse::<u8>().is_err()) {
+        "bad address; an IPv4 address is four numbers up to 255"
+    } else if host.contains(':') && unzoned.parse::<Ipv6Addr>().is_err() {
+        "bad IPv6 address; check it, and write a port as [IPv6]:PORT"
+    } else {
+        return None;
+    }))
 }

@@ -1,0 +1,114 @@
+//! Why memory could not be locked, and how much a connection needs.
+
+use super::limits::Sizes;
+use super::system::{Descriptor, page_size};
+use crate::Error;
+use crate::fabric::Span;
+use core::ptr::null_mut;
+use rdma_sys::{ibv_context, ibv_create_cq, ibv_destroy_cq};
+
+/// Bytes an entry, as on mlx5 with our largest inline size. Other devices take about as much, or less.
+const COMPLETION: u64 = 64;
+const RECEIVE: u64 = 64;
+const SEND: u64 = 448;
+
+/// The bytes that registering `span` locks.
+pub fn pages(span: Span) -> u64 {
+    (span.start().addr() % page_size() + span.size()).next_multiple_of(page_size()) as u64
+}
+
+/// Bytes of each kind that count against the limit.
+#[derive(Clone, Copy)]
+pub struct Bytes {
+    pub regions: u64,
+    pub queues: u64,
+}
+
+fn ring(entries: u32, size: u64) -> u64 {
+    (u64::from(entries) * size).next_power_of_two().max(page_size() as u64)
+}
+
+/// An estimate, with a page for its doorbell.
+pub fn completion_queue(sizes: Sizes) -> u64 {
+    ring(sizes.entries().saturating_add(1), COMPLETION) + page_size() as u64
+}
+
+/// An estimate, with a page for its doorbell.
+pub fn queue_pair(sizes: Sizes) -> u64 {
+    ring(sizes.sends, SEND) + ring(sizes.receives, RECEIVE) + page_size() as u64
+}
+
+/// The kernel's count of what devices have locked for this process.
+fn pinned() -> Option<u64> {
+    let (file, mut text) = (Descriptor::open(c"/proc/self/status", libc::O_RDONLY).ok()?, [0; 1024]);
+    // SAFETY: the call writes no more than `text` holds.
+    let size = usize::try_from(unsafe { libc::read(file.raw(), text.as_mut_ptr().cast(), text.len()) }).ok()?;
+    let line = text[..size].split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"VmPin:"))?;
+    Some(str::from_utf8(line.strip_suffix(b"kB")?).ok()?.trim_ascii().parse::<u64>().ok()? * 1024)
+}
+
+/// Whether a device's queues are locked memory. Those of most hardware are.
+fn locks_queues(context: *mut ibv_context) -> bool {
+    let before = pinned();
+    // SAFETY: the context is open, and the queue has no pairs.
+    unsafe {
+        let queue = ibv_create_cq(context, 1, null_mut(), null_mut(), 0);
+        let locks = queue.is_null() || pinned() > before;
+        if !queue.is_null() {
+            ibv_destroy_cq(queue);
+        }
+        locks
+    }
+}
+
+/// Names the cause of a failure to open a link on `context`. `all` is what the object would have with
+/// that link, and `missing` the part of it that it did not get.
+pub fn explain(error: Error, context: Option<*mut ibv_context>, all: Bytes, missing: Bytes) -> Error {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call writes one `rlimit64`.
+    unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) };
+    let limit = limit.rlim_cur;
+    let call = match error {
+        Error::System(call, libc::ENOMEM) => call,
+        Error::System(call, libc::EPERM) if limit == 0 => call,
+        // Alibaba's provider gives this for whatever the kernel refuses.
+        Error::System(call @ "ibv_create_cq", libc::EIO) => call,
+        _ => return error,
+    };
+    let pinned = pinned();
+    let with_regions = pinned.unwrap_or(0) + missing.regions;
+    let with_queues = (with_regions + missing.queues).max(all.regions + all.queues);
+    // The estimates are rough, so the limit is cleared of blame only if it is far off.
+    if limit == libc::RLIM64_INFINITY || pinned.is_some() && with_queues < limit / 4 {
+        return Error::Exhausted(call);
+    }
+    let regions_explain_it = call == "ibv_reg_mr" && (pinned.is_none() || with_regions > limit);
+    let need = match context {
+        Some(context) if regions_explain_it && !locks_queues(context) => all.regions,
+        _ => with_queues.max(limit + page_size() as u64),
+    };
+    Error::LockedMemory { remote: false, need, limit }
+}
+
+/// Names the cause of a failure to register `span`, if it lies in the kind of memory.
+pub fn explain_kind(error: Error, span: Span) -> Error {
+    // libibverbs guards against `fork` by marking small pages, which part of a huge page refuses.
+    let is_huge = || {
+        let page = span.start().map_addr(|start| start - start % page_size()).cast();
+        // SAFETY: the page is mapped, and the second call undoes the first.
+        unsafe {
+            libc::madvise(page, page_size(), libc::MADV_DONTFORK) != 0
+                || libc::madvise(page, page_size(), libc::MADV_DOFORK) != 0
+        }
+    };
+    match error {
+        Error::System(_, libc::EINVAL) if is_huge() => Error::Unregistrable(
+            "memory on huge pages does not go with RDMAV_FORK_SAFE or ibv_fork_init; set RDMAV_HUGEPAGES_SAFE=1 too, \
+             or do without them on Linux 5.12 and newer",
+        ),
+        Error::System(_, libc::EFAULT | libc::EOPNOTSUPP) => Error::Unregistrable(
+            "the kernel cannot lock this kind of memory; give the object ordinary memory, not a mapped file or device",
+        ),
+        _ => error,
+    }
+}
