@@ -1,0 +1,331 @@
+/* Living in somebody else's process: a daemon, a plugin, a pipeline, a prefork server. These need root. */
+#define _GNU_SOURCE
+#include "hosts.h"
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+
+static struct service *service;
+static sumrdma_client *client;
+
+static void become_nobody(void)
+{
+    /* LeakSanitizer needs a dumpable process. */
+    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
+}
+
+static void a_new_client_adds(void)
+{
+    adds(connected(service->address, NULL));
+}
+
+static void a_new_server_serves(void)
+{
+    adds(connected(start_service(NULL)->address, NULL));
+}
+
+TEST(a_server_listens_as_root_and_serves_as_nobody)
+{
+    static struct service low;
+    service = &low;
+    strcpy(low.address, at_port(80));
+    OK(sumrdma_listen(low.server = new_server(NULL), ":80"));
+    become_nobody();
+    resume(&low);
+    a_new_client_adds();
+    a_new_client_adds();
+    suspend(&low);
+}
+
+TEST(a_server_that_has_clients_goes_on_after_setuid)
+{
+    service = start_service(NULL);
+    client = connected(service->address, NULL);
+    adds(client);
+    suspend(service);
+    become_nobody();
+    /* The server learns of the change from the client's goodbye. */
+    OK(sumrdma_client_close(client));
+    EVENTUALLY(!sumrdma_server_poll(service->server) && service->events[SUMRDMA_EVENT_DISCONNECTED]);
+    SAYS(service->last_reason, "changed its credentials");
+    resume(service);
+    a_new_client_adds();
+}
+
+TEST(a_client_that_connected_before_setuid_says_so_and_connects_again)
+{
+    service = start_service(NULL);
+    client = connected(service->address, NULL);
+    adds(client);
+    suspend(service);
+    become_nobody();
+    EQUAL(sumrdma_add(client, 1, 2, &(uint32_t){0}), SUMRDMA_SYSTEM);
+    SAYS(sumrdma_client_error(client), "changed its credentials, as setuid does");
+    OK(sumrdma_connect(client, start_service(NULL)->address));
+    adds(client);
+}
+
+/* A server in a process of its own, so that this one has no thread when it forks. */
+static void fork_service(void)
+{
+    static struct service far;
+    int line[2];
+    CHECK(!pipe(line));
+    if (!fork()) {
+        CHECK(!prctl(PR_SET_PDEATHSIG, SIGKILL));
+        CHECK(write(line[1], start_service(NULL)->address, sizeof far.address) == sizeof far.address);
+        pause();
+    }
+    CHECK(read(line[0], far.address, sizeof far.address) == sizeof far.address);
+    service = &far;
+}
+
+static void a_new_client_adds_in_two_generations(void)
+{
+    int before = open_descriptors();
+    sumrdma_client *own = connected(service->address, NULL);
+    adds(own);
+    CHECK(passes_in_child(a_new_client_adds));
+    adds(own);
+    OK(sumrdma_client_close(own));
+    EQUAL(open_descriptors(), before);
+}
+
+TEST(a_child_makes_clients_and_servers_of_its_own)
+{
+    fork_service();
+    client = connected(service->address, NULL);
+    adds(client);
+    CHECK(passes_in_child(a_new_client_adds_in_two_generations));
+    CHECK(passes_in_child(a_new_server_serves));
+    adds(client);
+    OK(sumrdma_client_close(client));
+    CHECK(passes_in_child(a_new_client_adds));
+}
+
+static void serving_fails(void)
+{
+    alarm(10);
+    EQUAL(sumrdma_serve(service->server), SUMRDMA_WRONG_STATE);
+    SAYS(sumrdma_server_error(service->server), "listen or connect after the fork");
+    OK(sumrdma_server_close(service->server));
+}
+
+TEST(a_child_cannot_serve_its_parents_listener_and_says_so)
+{
+    service = new_service(NULL);
+    CHECK(passes_in_child(serving_fails));
+    resume(service);
+    a_new_client_adds();
+}
+
+static void closes_the_client(void)
+{
+    OK(sumrdma_client_close(client));
+}
+
+TEST(a_child_that_closes_its_parents_client_leaves_the_connection_alone)
+{
+    fork_service();
+    client = connected(service->address, NULL);
+    CHECK(passes_in_child(closes_the_client));
+    adds(client);
+}
+
+static void connects_after_closing_all(void)
+{
+    CHECK(!close_range(3, ~0u, 0));
+    connect_fails(service->address, SUMRDMA_SYSTEM, "closed a descriptor that librdmacm keeps");
+}
+
+TEST(a_child_that_closes_every_descriptor_is_told_what_it_lost)
+{
+    fork_service();
+    OK(sumrdma_client_close(connected(service->address, NULL)));
+    CHECK(passes_in_child(connects_after_closing_all));
+}
+
+TEST(closed_standard_descriptors_stay_closed)
+{
+    int kept[3], taken = 0;
+    for (int i = 0; i < 3; i++)
+        kept[i] = fcntl(i, F_DUPFD_CLOEXEC, 3);
+    CHECK(!close_range(0, 2, 0));
+    /* One thread, so that no call is under way when we look. */
+    service = new_service(NULL);
+    client = new_client(NULL);
+    sumrdma_completion done;
+    size_t count = 0;
+    OK(sumrdma_submit_connect(client, service->address, 0));
+    EVENTUALLY(!sumrdma_server_poll(service->server) && !sumrdma_client_poll(client, &done, 1, &count) && count);
+    for (int i = 0; i < 3; i++)
+        taken += fcntl(i, F_GETFD) >= 0;
+    EQUAL(taken, 0);
+    for (int i = 0; i < 3; i++)
+        dup2(kept[i], i);
+    OK(done.result);
+    resume(service);
+    adds(client);
+}
+
+TEST(the_server_program_runs_with_its_input_and_output_closed)
+{
+    shell("build/server :20041 <&- >&- 2>/dev/null & trap \"kill $!\" EXIT;"
+          "until rdma resource show cm_id | grep -q \"LISTEN.* pid $! \"; do sleep 0.1; done;"
+          "for sum in 1 2 3; do build/client $ADDR:20041 1 2 | grep -q ': 3' || exit 1; done");
+}
+
+static atomic_int cleaned_up;
+
+static void clean_up(void *unused)
+{
+    (void)unused;
+    cleaned_up = 1;
+}
+
+static void *connect_though_cancelled(void *unused)
+{
+    pthread_cleanup_push(clean_up, NULL);
+    pthread_cancel(pthread_self());
+    sumrdma_connect(client, service->address);
+    pthread_cleanup_pop(0);
+    return unused;
+}
+
+TEST(a_thread_cancelled_while_it_connects_leaves_no_lock_behind)
+{
+    void *result;
+    fork_service();
+    client = new_client(NULL);
+    alarm(20);
+    CHECK(!pthread_join(spawn(connect_though_cancelled, NULL), &result));
+    CHECK(result == PTHREAD_CANCELED && cleaned_up);
+    a_new_client_adds();
+    OK(sumrdma_client_close(client));
+}
+
+/* Gives this process a /dev/infiniband of its own, and runs `command` in it. */
+static void change_device_files(const char *command)
+{
+    char line[256];
+    CHECK(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+    snprintf(line, sizeof line, "copy=$(mktemp -d) && cp -a /dev/infiniband/. $copy && chmod 755 $copy && "
+                                "mount --bind $copy /dev/infiniband && cd /dev/infiniband && %s", command);
+    shell(line);
+}
+
+static const char *damage, *cure;
+static int damage_result;
+
+static void every_start_names_the_damage(void)
+{
+    change_device_files(damage);
+    become_nobody();
+    connect_fails(at_port(20000), damage_result, cure);
+    listen_fails(at_port(0), damage_result, cure);
+    listen_fails(":0", damage_result, cure);
+}
+
+TEST(no_rights_on_the_device_files)
+{
+    const char *damages[] = {"chmod 600 *", "chmod 600 rdma_cm", "chmod 600 uverbs*", "chmod 644 *", "chmod 700 ."};
+    cure = "no permission to open the files in /dev/infiniband; give", damage_result = SUMRDMA_SYSTEM;
+    for (size_t i = 0; i < LENGTH(damages); i++) {
+        damage = damages[i];
+        CHECK(passes_in_child(every_start_names_the_damage));
+    }
+}
+
+TEST(a_container_without_the_device_files)
+{
+    const char *damages[] = {"rm *", "rm rdma_cm", "rm uverbs*"};
+    cure = "/dev/infiniband lacks its files; give the container", damage_result = SUMRDMA_NO_DEVICE;
+    for (size_t i = 0; i < LENGTH(damages); i++) {
+        damage = damages[i];
+        CHECK(passes_in_child(every_start_names_the_damage));
+    }
+}
+
+static void only_the_second_device_is_forbidden(void)
+{
+    change_device_files("chmod 600 $(ls /sys/class/infiniband_verbs/*/ibdev | xargs grep -l rxe2 | cut -d/ -f5)");
+    become_nobody();
+    listen_fails("203.0.113.1:0", SUMRDMA_SYSTEM, "no permission");
+    connect_fails("203.0.113.1", SUMRDMA_SYSTEM, "no permission");
+    listen_fails("192.0.2.200:0", SUMRDMA_NOT_RDMA, "no RDMA device serves");
+    a_new_server_serves();
+}
+
+TEST(no_rights_on_one_device_of_two)
+{
+    between(ADD_SECOND_DEVICE " && ip addr add 203.0.113.1/24 dev eth2", only_the_second_device_is_forbidden,
+            DELETE_SECOND_DEVICE);
+}
+
+TEST(a_server_that_gives_up_its_rights_on_the_device_files_says_so)
+{
+    change_device_files("chmod 600 *");
+    service = new_service(NULL);
+    become_nobody();
+    alarm(10);
+    EQUAL(sumrdma_serve(service->server), SUMRDMA_SYSTEM);
+    SAYS(sumrdma_server_error(service->server), "no permission");
+}
+
+static int connect_on_a_huge_page(void)
+{
+    enum { HUGE_PAGE = 2 << 20 };
+    void *memory = mmap(NULL, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+    CHECK(memory != MAP_FAILED && (client = sumrdma_client_init(memory, HUGE_PAGE, NULL)));
+    return sumrdma_connect(client, service->address);
+}
+
+static void fork_safety_refuses_huge_pages(void)
+{
+    setenv("RDMAV_FORK_SAFE", "1", 1);
+    EQUAL(connect_on_a_huge_page(), SUMRDMA_SYSTEM);
+    SAYS(sumrdma_client_error(client), "huge pages does not go with RDMAV_FORK_SAFE or ibv_fork_init; set RDMAV_HUGEPAGES_SAFE=1");
+}
+
+static void the_cure_for_huge_pages_works(void)
+{
+    setenv("RDMAV_FORK_SAFE", "1", 1);
+    setenv("RDMAV_HUGEPAGES_SAFE", "1", 1);
+    OK(connect_on_a_huge_page());
+    adds(client);
+}
+
+TEST(memory_on_huge_pages_under_fork_safety)
+{
+    fork_service();
+    between("echo 2 >/proc/sys/vm/nr_hugepages", fork_safety_refuses_huge_pages, "echo 0 >/proc/sys/vm/nr_hugepages");
+    between("echo 2 >/proc/sys/vm/nr_hugepages", the_cure_for_huge_pages_works, "echo 0 >/proc/sys/vm/nr_hugepages");
+}
+
+TEST(a_client_dropped_just_after_it_was_accepted_is_disconnected)
+{
+    service = new_service(NULL);
+    client = new_client(NULL);
+    struct pollfd request = {sumrdma_server_fd(service->server), POLLIN, 0};
+    OK(sumrdma_server_poll(service->server));
+    OK(sumrdma_submit_connect(client, service->address, 0));
+    EVENTUALLY(!sumrdma_client_poll(client, NULL, 0, &(size_t){0}) && poll(&request, 1, 0) == 1);
+    EVENTUALLY(!sumrdma_server_poll(service->server) && service->events[SUMRDMA_EVENT_CONNECTED]);
+    OK(sumrdma_server_close(service->server));
+    usleep(200000);
+    EQUAL(next_completion(client).result, SUMRDMA_DISCONNECTED);
+    SAYS(sumrdma_client_error(client), "the peer closed the connection");
+}
+
+TEST(a_client_that_leaves_just_before_it_is_accepted_has_disconnected)
+{
+    service = new_service(NULL);
+    client = new_client(OPTIONS(.timeout_ms = 1000));
+    EQUAL(sumrdma_connect(client, service->address), SUMRDMA_TIMEOUT);
+    usleep(200000);
+    EVENTUALLY(!sumrdma_server_poll(service->server) && service->last_result);
+    SAYS(service->last_reason, "the peer closed the connection");
+}

@@ -1,0 +1,51 @@
+/* For tests that need a second process, or that change the machine and must put it back. */
+#pragma once
+#include "harness.h"
+#include <sys/wait.h>
+
+#define ADD_SECOND_DEVICE "ip link add eth2 up type dummy && rdma link add rxe2 type rxe netdev eth2"
+#define DELETE_SECOND_DEVICE "rdma link delete rxe2 && ip link delete eth2"
+
+/* Runs `run` in a child, and gives whether it passed. */
+static inline int passes_in_child(void (*run)(void))
+{
+    int status;
+    pid_t child = fork();
+    if (!child) {
+        alarm(60);
+        run();
+        _exit(0);
+    }
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
+/* A device can be deleted only once the process that used it has exited. */
+static inline void between(const char *before, void (*run)(void), const char *after)
+{
+    shell(before);
+    int passed = passes_in_child(run);
+    shell(after);
+    CHECK(passed);
+}
+
+static inline int port_of(const char *address)
+{
+    return atoi(strrchr(address, ':') + 1);
+}
+
+/* Checks that a connect fails with `result`, and with `words` in its message. */
+static inline void connect_fails(const char *address, int result, const char *words)
+{
+    sumrdma_client *client = new_client(NULL);
+    int actual = sumrdma_connect(client, address);
+    SAYS(sumrdma_client_error(client), words);
+    EQUAL(actual, result);
+}
+
+static inline void listen_fails(const char *address, int result, const char *words)
+{
+    sumrdma_server *server = new_server(NULL);
+    int actual = sumrdma_listen(server, address);
+    SAYS(sumrdma_server_error(server), words);
+    EQUAL(actual, result);
+}

@@ -1,0 +1,72 @@
+/* Two machines that differ. $ADDR is the other guest, which runs tests/rxe/peer.sh. */
+#include "hosts.h"
+
+enum { LARGE = 4096 };
+
+static void on_peer(const char *command)
+{
+    FILE *file = fopen("/run/job/writing", "w");
+    CHECK(file && fputs(command, file) >= 0 && !fclose(file) && !rename("/run/job/writing", "/run/job/command"));
+    EVENTUALLY(access("/run/job/command", F_OK));
+}
+
+TEST(an_idle_peer_has_another_link_address_for_a_moment)
+{
+    sumrdma_client *client = connected(host, NULL);
+    adds(client);
+    shell("ip neigh replace $ADDR lladdr 02:00:00:00:00:99 dev eth0 && sleep 0.3");
+    int result = sumrdma_client_poll(client, NULL, 0, &(size_t){0});
+    shell("ip neigh replace $ADDR lladdr 02:00:00:00:00:02 dev eth0 nud reachable && sleep 0.3");
+    OK(result);
+    adds(client);
+}
+
+/* A run of sums is large both ways. */
+static int add_many(sumrdma_client *client)
+{
+    static uint32_t operands[LARGE], sums[LARGE];
+    for (uint32_t i = 0; i < LARGE; i++)
+        operands[i] = i;
+    int result = sumrdma_add_many(client, operands, operands, LARGE, sums);
+    for (uint32_t i = 0; i < LARGE && !result; i++)
+        EQUAL(sums[i], 2 * i);
+    return result;
+}
+
+static void large_requests_pass(void)
+{
+    OK(add_many(connected(host, NULL)));
+}
+
+TEST(the_client_has_the_larger_mtu)
+{
+    between("ip link set eth0 mtu 9000", large_requests_pass, "ip link set eth0 mtu 1500");
+}
+
+TEST(the_server_has_the_larger_mtu)
+{
+    on_peer("ip link set eth0 mtu 9000");
+    int passed = passes_in_child(large_requests_pass);
+    on_peer("ip link set eth0 mtu 1500");
+    CHECK(passed);
+}
+
+/* To the client, this is like a server of release 1.0, or a switch that takes no jumbo frames. */
+static void the_mtu_shrinks_unseen(void)
+{
+    sumrdma_client *client = connected(host, OPTIONS(.timeout_ms = 1500));
+    OK(add_many(client));
+    on_peer("ip link set eth0 mtu 1500");
+    EQUAL(add_many(client), SUMRDMA_TIMEOUT);
+    SAYS(sumrdma_client_error(client), "its MTU and every switch's carry this end's packets of 4096 bytes");
+}
+
+TEST(jumbo_packets_that_get_lost_are_named)
+{
+    on_peer("ip link set eth0 mtu 9000");
+    shell("ip link set eth0 mtu 9000");
+    int passed = passes_in_child(the_mtu_shrinks_unseen);
+    shell("ip link set eth0 mtu 1500");
+    on_peer("ip link set eth0 mtu 1500");
+    CHECK(passed);
+}
