@@ -6,7 +6,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 # Run the tests whose names start with an argument, or all.
 run_tests() {
-    local name names prefix start failed=0
+    local name names prefix start verdict failed=0
     for prefix in "${@:-}"; do
         if ! names=$(compgen -A function "test_$prefix"); then
             echo "FAILED $(basename "$0" .sh)/$prefix: no test has such a name"
@@ -16,8 +16,8 @@ run_tests() {
             scratch=$(mktemp -d) start=$SECONDS
             (set -e; trap stop_started EXIT; "$name")
             # shellcheck disable=SC2181 # In a condition, set -e would not work.
-            if [ $? = 0 ]; then echo -n ok; else echo -n FAILED; failed=1; fi
-            echo " $(basename "$0" .sh)/${name#test_} ($((SECONDS - start)) s)"
+            if [ $? = 0 ]; then verdict=ok; else verdict=FAILED; failed=1; fi
+            echo "$verdict $(basename "$0" .sh)/${name#test_} ($((SECONDS - start)) s)"
             rm -rf "$scratch"
         done
     done

@@ -66,6 +66,68 @@ test_slow_the_archive_builds_outside_git() {
     consume archive "$scratch/root" /usr/local/lib
 }
 
+# in_a_copy: go to a copy of this tree's sources, which shares nothing but cargo's compiled dependencies.
+in_a_copy() {
+    mkdir -p "$scratch/tree/build"
+    git ls-files -z | tar c --null -T - | tar x -C "$scratch/tree"
+    cp -a build/cargo "$scratch/tree/build"
+    cd "$scratch/tree" || return
+}
+
+quiet_make() { make -s "$@" &>"$scratch/log" || fail "$(tail "$scratch/log")"; }
+
+test_slow_gold_lld_and_mold_link_it() {
+    local linker tree=$PWD
+    tools/packages install linkers
+    in_a_copy
+    for linker in gold lld mold; do
+        rm -f build/libsumrdma.so* build/{client,server,sumrdma-*}
+        quiet_make LDFLAGS=-fuse-ld=$linker
+        readelf -p .comment -n build/libsumrdma.so | grep -i "\<$linker\>" >/dev/null
+        tests/abi/check include/sumrdma.h build/libsumrdma.so
+        tests/library.sh the_shared_library the_libraries_export help_ >"$scratch/log" || fail "$(cat "$scratch/log")"
+        quiet_make install DESTDIR="$scratch/$linker"
+        (cd "$tree"; rm -rf "$scratch"/{source,cmake}; consume $linker "$scratch/$linker" /usr/local/lib)
+    done
+}
+
+test_slow_cargo_build_target_links_no_stale_code() {
+    local host; host=$(rustc -vV | sed -n 's/^host: //p')
+    in_a_copy
+    quiet_make
+    sed -i 's/env!("CARGO_PKG_VERSION")/"changed"/' src/capi/*.rs
+    CARGO_BUILD_TARGET=$host quiet_make
+    same "$(build/client --version)" "sumrdma client changed"
+    quiet_make install DESTDIR="$scratch/root" CARGO=false
+    if CARGO_BUILD_TARGET=no-such-target make -s &>/dev/null; then fail "it kept the code of another target"; fi
+}
+
+test_slow_it_builds_offline_from_vendored_crates() {
+    in_a_copy
+    rm -r build
+    cargo vendor --locked 2>"$scratch/log" >"$scratch/config"
+    cat "$scratch/config" >>.cargo/config.toml
+    CARGO_HOME=$scratch/home CARGO_NET_OFFLINE=true quiet_make install DESTDIR="$scratch/root"
+    same "$(grep -rlF "$scratch" "$scratch/root")" ""
+    consume vendored "$scratch/root" /usr/local/lib
+}
+
+# No input makes the library panic, so this builds one with a bug.
+test_slow_a_panic_names_its_place_and_aborts() {
+    local line status=0
+    in_a_copy
+    echo '#[unsafe(no_mangle)] extern "C" fn sumrdma_bug(index: usize) -> u8 { b"abc"[index] }' >>src/capi/mod.rs
+    line=$(wc -l <src/capi/mod.rs)
+    sed -i 's/sumrdma_add;/& sumrdma_bug;/' src/capi/symbols.map
+    quiet_make build/libsumrdma.so
+    cc -o bug -x c - -Lbuild -lsumrdma <<<'char sumrdma_bug(unsigned long); int main(void) { return sumrdma_bug(7); }'
+    ulimit -c 0
+    { LD_LIBRARY_PATH=build RUST_BACKTRACE=1 timeout 60 ./bug; } 2>"$scratch/said" || status=$?
+    same $status 134
+    grep -q "panicked at src/capi/mod.rs:$line:" "$scratch/said"
+    grep -q "the len is 3 but the index is 7" "$scratch/said"
+}
+
 # The manifest lines are the manual's own.
 test_slow_a_rust_project_depends_on_the_git_url() {
     local url=file://${PWD// /%20}

@@ -118,6 +118,19 @@ test_a_prefix_that_matches_no_test_fails() {
     grep -q '^FAILED library/no_such_' "$scratch/log"
 }
 
+test_the_soak_needs_every_kind_of_client_to_succeed() {
+    local change kind
+    for kind in ours classic steady; do
+        printf '%s\n' "2 before $kind right" "50 lossy $kind right" "1 lossy $kind failed x" "1 after $kind right"
+    done >"$scratch/good"
+    echo '5 lossy unsteady right' >>"$scratch/good"
+    awk -f tests/rxe/soak-verdict.awk "$scratch/good"
+    for change in '1!d' '/lossy classic right/d' 's/^1 lossy ours failed/20 lossy ours failed/' 's/failed x/wrong/' \
+        's/after steady right/after steady killed/' '/unsteady/d'; do
+        if sed "$change" "$scratch/good" | awk -f tests/rxe/soak-verdict.awk >/dev/null; then fail "missed $change"; fi
+    done
+}
+
 test_some_script_runs_each_file_of_c_tests() {
     local file
     grep -l '^TEST(' tests/c/*.c >"$scratch/files"

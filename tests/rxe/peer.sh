@@ -1,10 +1,13 @@
 #!/bin/bash
 # The far guest of the network tests: two servers, and a shell for the commands that they leave.
 build/server --quiet 2>>/run/errors &
-build/server --quiet --clients 1 :20001 2>/dev/null &
+build/server --quiet --clients 1 :20001 2>>/run/errors.20001 &
 until [ "$(rdma resource show cm_id | grep -c 'LISTEN.*server')" -ge 2 ]; do sleep 0.1; done
 touch "$JOB/ready"
 until [ -e "$JOB/done" ]; do
-    if [ -e "$JOB/command" ]; then timeout 40 bash "$JOB/command"; rm "$JOB/command"; fi
+    if [ -e "$JOB/command" ]; then
+        timeout 40 bash "$JOB/command" && touch "$JOB/succeeded"
+        rm "$JOB/command"
+    fi
     sleep 0.2
 done

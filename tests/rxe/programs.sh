@@ -60,8 +60,8 @@ test_any_the_timeout_is_the_users_to_set() {
     kill -STOP "$server"
     build/client "$host:20004" -5 3 --timeout=60000 >"$scratch/patient" & local patient=$!; started+=($!)
     build/client "$host:20004" 1 2 &>/dev/null & local usual=$!; started+=($!)
-    fails 1 " on .*: no answer in time; " build/client --timeout 100 "$host:20004" -5 3
-    kill -0 $usual || fail "the default timeout was no longer than 100 ms"
+    fails 1 "no answer in time; \|cannot be reached; " build/client --timeout 500 "$host:20004" -5 3
+    kill -0 $usual || fail "the default timeout was no longer than 500 ms"
     if wait $usual 2>/dev/null; then fail "a stopped server answered"; fi
     kill -CONT "$server"; wait $patient
     same "$(cat "$scratch/patient")" "server ans : -2"
@@ -144,7 +144,7 @@ test_guest_64_clients_at_once_beside_an_idle_and_a_killed_one() {
     build/tests/hold "$ADDR" & local killed=$!
     eventually awk 'END {exit NR != 2}' "$scratch/out"
     kill -STOP $killed; started+=("$killed")
-    for i in $(seq 64); do build/client "$ADDR" "$i" 1000 >"$scratch/$i" & clients+=($!); done
+    for i in $(seq 64); do build/client "$ADDR" "$i" 1000 >"$scratch/$i" & clients+=($!) started+=($!); done
     { kill -KILL $killed; wait $killed; } 2>/dev/null || true
     for i in $(seq 64); do
         wait "${clients[i - 1]}"

@@ -7,20 +7,24 @@ test_no_wrong_answer_and_no_leak() {
     local sums=$server
     serve nice build/sumrdma-bench --serve :20000
     local calls=$server
-    footprints() { tests/rxe/footprint.sh $sums; tests/rxe/footprint.sh $calls; }
-    idle() { footprints >"$scratch/$1"; same "$(grep -cx 'qp 0' "$scratch/$1")" 2; }
+    footprints() { tests/rxe/footprint.sh "$sums"; tests/rxe/footprint.sh "$calls"; }
+    no_clients() { footprints >"$scratch/$1"; [ "$(grep -cx 'qp 0' "$scratch/$1")" = 2 ]; }
+    idle() { sleep 15; eventually no_clients "$1"; }
     touch "$JOB/ready"
     until [ -e "$JOB/warm" ]; do sleep 1; done
-    sleep 15; idle before
+    idle before
     tc qdisc replace dev eth0 root netem loss 2% delay 1ms 1ms
     touch "$JOB/measured"
-    until [ -e "$JOB/done" ]; do
+    until [ -e "$JOB/calm" ]; do
         timeout -s KILL $((3 + RANDOM % 15)) nice build/sumrdma-bench --serve :20002 || true
     done 2>/dev/null
-    sleep 15; idle after
+    tc qdisc del dev eth0 root
+    idle after
+    touch "$JOB/idle"
+    until [ -e "$JOB/done" ]; do sleep 1; done
     diff "$scratch/before" "$scratch/after"
     cat "$JOB/results"
-    same "$(grep -o ' right$\| wrong$' "$JOB/results")" " right"
+    awk -f tests/rxe/soak-verdict.awk "$JOB/results"
 }
 
 run_tests "$@"

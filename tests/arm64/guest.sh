@@ -1,0 +1,22 @@
+#!/bin/bash
+# What an arm64 guest runs. It must have pages of $PAGE bytes.
+export ADDR=192.0.2.1
+. tests/common.sh
+
+test_this_is_arm64_with_the_pages_asked_for() {
+    uname -srm
+    same "$(uname -m) $(getconf PAGESIZE)" "aarch64 $PAGE"
+}
+
+test_the_installed_programs_add() {
+    serve sumrdma-server
+    same "$(sumrdma-client "$ADDR" 123 456)" "server ans : 579"
+}
+
+status=0
+run_tests "$@" || status=1
+# The program built on the first header keeps its objects in SUMRDMA_CLIENT_BYTES and SUMRDMA_SERVER_BYTES.
+tests/rxe/programs.sh any_a_program_built any_our_ any_classic_ ipv4_our_client_and_classic || status=1
+build/tests/api calls/ loops/ running/ callers/ classic/ bad_clients/ bad_servers/ || status=1
+taskset -c 0 build/tests/allocations allocations/ || status=1
+exit $status
