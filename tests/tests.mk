@@ -51,7 +51,7 @@ extras: all build/tests/api $(EXAMPLES) $(HELPERS) build/tests/stall.so build/te
 	$(CARGO) build --locked -q --release --example sum
 
 test: ## run the tests, those on Soft-RoCE in throw-away guests
-test-all: ## also packaging, software iWARP, Linux 6.12 and a ten-minute soak
+test-all: ## also packaging, every vendor's rules, iWARP, Linux 6.12, arm64, a soak and fresh roots
 test test-all:
 	@tools/packages install build guest test
 	@$(BUILD_EXTRAS)

@@ -5,5 +5,6 @@ export ADDR=${ADDR:-192.0.2.1}
 status=0
 build/tests/api calls/ loops/ running/ callers/ classic/a || status=1
 tests/rxe/programs.sh any_ || status=1
+tests/rxe/check.sh any_ || status=1
 [[ $ADDR == *:* ]] || tests/rxe/programs.sh ipv4_ || status=1
 exit $status
