@@ -6,6 +6,7 @@ until [ "$(rdma resource show cm_id | grep -c 'LISTEN.*server')" -ge 2 ]; do sle
 touch "$JOB/ready"
 until [ -e "$JOB/done" ]; do
     if [ -e "$JOB/command" ]; then
+        rm -f "$JOB/succeeded"
         timeout 40 bash "$JOB/command" && touch "$JOB/succeeded"
         rm "$JOB/command"
     fi
