@@ -37,7 +37,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut client = Client::new(Verbs::new(&options)?, memory, &options)?;
     client.connect(address)?;
     println!("{}", client.add(123, 456)?);
-    println!("{:?}", client.call(LENGTH, b"hello", 4)?.bytes);
+    // The first `?` is for the connection, and the second for the handler.
+    println!("{:?}", client.call(LENGTH, b"hello", 4)?.ok()?);
 
     stopper.stop();
     Ok(serving.join().map_err(|_| "the server panicked")??)

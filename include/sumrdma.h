@@ -5,6 +5,10 @@
 // A client writes requests into a server's memory, notifies it, and gets replies. The library never
 // allocates, prints, exits, starts a thread or installs a signal handler.
 //
+// Words. Requests travel in frames: a frame is one write into one of the server's buffers, and has one
+// reply. The window is the number of frames in flight on a connection. A ticket names a request that
+// is answered after its handler has returned.
+//
 // Results. A function that returns int gives a sumrdma_result, unless it gives a descriptor. 0 is
 // success. Outputs are written only on success, unless the function says otherwise.
 //
@@ -13,8 +17,8 @@
 // fails every call, a second close included, as long as its memory is neither freed nor used again.
 // Do not move or copy that memory, or give it to a second init before the close.
 //
-// Threads. An object belongs to one thread at a time; only sumrdma_server_stop is exempt. Objects
-// share nothing. After fork, the child must neither use nor close the parent's objects. Every
+// Threads. An object belongs to one thread at a time; only sumrdma_server_stop, sumrdma_finish and
+// sumrdma_wanted are exempt. Different objects need no lock between them. After fork, the child must neither use nor close the parent's objects. Every
 // descriptor is closed on exec.
 //
 // iWARP. There the kernel makes a connect wait for TCP, and makes the end of an unanswered one wait
@@ -29,6 +33,9 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+// Options with every default, for C and C++: sumrdma_options options = SUMRDMA_OPTIONS_INIT;
+#define SUMRDMA_OPTIONS_INIT {sizeof(sumrdma_options), 0, 0, 0, 0, 0, 0, 0, NULL, 0, 0}
 
 // Memory for a client with the default options, on pages of up to 64 KiB.
 #define SUMRDMA_CLIENT_BYTES (512 * 1024)
@@ -134,17 +141,19 @@ typedef struct sumrdma_server sumrdma_server;
 
 // Options of a client or a server. Zero means the default, so write
 // sumrdma_options options = {.size = sizeof options, .frames = 8};
+// or, in C++ too, start from SUMRDMA_OPTIONS_INIT and set fields.
 typedef struct sumrdma_options {
     // The size of this struct. A larger one is taken if the fields unknown here are zero.
     size_t size;
     // Connections that a server holds at once: up to 65535; 64 by default.
     uint32_t clients;
-    // Frames in flight on a connection: up to 32; 4 by default. The ends agree on the smaller.
+    // Frames in flight on a connection: up to 128; 4 by default. The ends agree on the smaller.
     uint32_t frames;
-    // The largest request or reply: 8 bytes to 8 MiB; 4096 by default. The ends agree on the smaller.
+    // The largest request, and by default the largest reply: 8 bytes to 8 MiB; 4096 by default. The
+    // ends agree on the smaller.
     uint32_t message_size;
-    // How long a connect or a frame of requests may take; 5000 by default. A server checks on a
-    // client that has been silent for this long.
+    // How long a connect, or a frame of requests without a deadline, may take; 5000 by default. A
+    // server checks on a client that has been silent for this long.
     uint32_t timeout_ms;
     // How long a blocking call spins before it sleeps; 100 by default, or SUMRDMA_SPIN_NEVER or
     // SUMRDMA_SPIN_ALWAYS. Spins that catch nothing make later ones rarer.
@@ -157,20 +166,15 @@ typedef struct sumrdma_options {
     uint16_t ack_timeout;
     // The local address that a client connects from; chosen by the route by default.
     const char *source;
-} sumrdma_options;
-
-// The end of something submitted.
-typedef struct sumrdma_completion {
-    // The tag that it was submitted with.
-    uint64_t tag;
-    // The reply. It lives until the next call on this client that sends, polls, connects or closes,
-    // and may be that call's request. It is aligned to 8 bytes, or to 4 for a sum.
-    const void *reply;
-    // The size of the reply.
+    // The largest reply: 8 bytes to 8 MiB; message_size by default. The ends agree on the smaller.
+    // A 1.0 peer has one size for both directions. A 1.0 server is offered the larger of the two,
+    // and a 1.0 client gets the smaller.
     uint32_t reply_size;
-    // What the blocking call would have returned.
-    int result;
-} sumrdma_completion;
+    // 1 makes a server hand its handler each request where the client wrote it, and not a private
+    // copy. A client that breaks the rules can then change a request while your handler reads it,
+    // so use this only for clients that you trust. Clients ignore it.
+    uint32_t in_place;
+} sumrdma_options;
 
 // What a client or a server has done since it was made.
 typedef struct sumrdma_counters {
@@ -199,7 +203,7 @@ typedef struct sumrdma_counters {
 typedef struct sumrdma_connection {
     // Below the `clients` option, so it can index a table. Later clients use it again.
     uint32_t slot;
-    // Tells this client from others that had the slot; never 0.
+    // Tells this client from every other, of any server; never 0.
     uint32_t generation;
 } sumrdma_connection;
 
@@ -213,19 +217,15 @@ typedef struct sumrdma_ticket {
     uint32_t place;
 } sumrdma_ticket;
 
-// Sees a sum before its reply leaves.
-typedef void (*sumrdma_sum_fn)(void *userdata,
-                               struct sumrdma_connection connection,
-                               uint32_t a,
-                               uint32_t b);
-
-// A request, as its handler sees it. It lives until the handler returns.
+// A request, as its handler sees it. This struct lives until the handler returns, and so do its two
+// buffers, unless sumrdma_keep keeps them.
 typedef struct sumrdma_request {
     // Who is calling, and what sumrdma_reply needs. Copy it to answer later.
     struct sumrdma_ticket ticket;
     // 1 to 65535.
     uint32_t method;
-    // A copy of the request that the client cannot touch, aligned to 8 bytes.
+    // A copy of the request that the client cannot touch, aligned to 8 bytes. With the option
+    // in_place, and after sumrdma_keep, it is the buffer that the client wrote.
     const void *data;
     // Its size.
     size_t size;
@@ -237,6 +237,26 @@ typedef struct sumrdma_request {
     // request with SUMRDMA_REPLY_TOO_BIG.
     size_t reply_size;
 } sumrdma_request;
+
+// The end of something submitted.
+typedef struct sumrdma_completion {
+    // The tag that it was submitted with.
+    uint64_t tag;
+    // The reply, aligned to 8 bytes, or to 4 for a sum. It lives until the next poll, flush, blocking
+    // call, connect or close on this client, and may be that blocking call's request. Submits leave it
+    // alone, so you can submit while you walk a batch of completions.
+    const void *reply;
+    // The size of the reply.
+    uint32_t reply_size;
+    // What the blocking call would have returned.
+    int result;
+} sumrdma_completion;
+
+// Sees a sum before its reply leaves.
+typedef void (*sumrdma_sum_fn)(void *userdata,
+                               struct sumrdma_connection connection,
+                               uint32_t a,
+                               uint32_t b);
 
 // Serves a request. Returns SUMRDMA_OK, SUMRDMA_LATER, SUMRDMA_UNKNOWN_METHOD,
 // SUMRDMA_REPLY_TOO_BIG, or an error of its own from SUMRDMA_HANDLER_ERROR to 65535, which may
@@ -266,11 +286,11 @@ typedef int (*sumrdma_event_fn)(void *userdata, const struct sumrdma_event *even
 extern "C" {
 #endif // __cplusplus
 
-// The version of the library that is running, such as "1.0.0".
+// The version of the library that is running, such as "1.1.0".
 const char *sumrdma_version(void);
 
 // The memory that sumrdma_client_init needs for these options (NULL: the defaults), or 0 if they
-// are bad.
+// are bad. It resolves no name.
 size_t sumrdma_client_bytes(const struct sumrdma_options *options);
 
 // Makes a client in your memory, which may have any alignment and is the library's until
@@ -293,17 +313,79 @@ int sumrdma_client_close(struct sumrdma_client *client);
 const char *sumrdma_client_error(struct sumrdma_client *client);
 
 // Connects to "HOST", "HOST:PORT" or "[IPv6]:PORT", within the timeout. The port is 20000 by
-// default. A name first takes as long as the system's resolver does.
+// default. A name first takes as long as the system's resolver does. Up to eight of its addresses are
+// tried in turn, each within the timeout. The time that this process takes to load its drivers does
+// not count.
 //
 // When a connection fails, everything in flight fails, and so does each later request, with the
 // same result. Poll what you had submitted; then you can connect again.
-int sumrdma_connect(struct sumrdma_client *client, const char *address);
+int sumrdma_connect(struct sumrdma_client *client,
+                    const char *address);
+
+// Starts sumrdma_connect, whose outcome comes from sumrdma_client_poll with this tag. It does not
+// block if the address is numeric. If this call fails, no completion follows.
+int sumrdma_submit_connect(struct sumrdma_client *client, const char *address, uint64_t tag);
+
+// Starts to end the connection, or the connect, without blocking. Requests in flight complete,
+// mostly with SUMRDMA_DISCONNECTED, and then this tag does. The client can then connect again.
+int sumrdma_submit_disconnect(struct sumrdma_client *client, uint64_t tag);
+
+// A descriptor that is readable when sumrdma_client_poll has work, or -1 for no client. One poll
+// for each wake-up is enough, edge-triggered too. It stays the same across connections; do not
+// read or close it.
+//
+// Until you ask for it, polling makes at most one system call a millisecond, for loops that spin.
+int sumrdma_client_fd(struct sumrdma_client *client);
+
+// The largest request, as agreed with the server; 0 if the client is not connected or the
+// server is classic.
+size_t sumrdma_message_size(const struct sumrdma_client *client);
+
+// The largest reply, in the same way. It differs from the largest request only if an end has set
+// reply_size.
+size_t sumrdma_reply_size(const struct sumrdma_client *client);
+
+// Reads the client's counters.
+int sumrdma_client_counters(struct sumrdma_client *client, struct sumrdma_counters *counters);
+
+// Keeps a request's bytes and its reply buffer valid until sumrdma_finish, even if its client cancels
+// or goes. Call it in the request's handler, hand a copy of *request to a worker, and return
+// SUMRDMA_LATER. A handler that returns anything else has finished the request itself.
+//
+// This points request->data at the buffer that the client wrote, so a client that breaks the rules can
+// change those bytes. Copy what you must check before you trust it.
+//
+// Finish every kept request: its frame stays taken until then, and so does its client's slot. The other
+// replies of its frame wait for it, so a client sends slow requests alone, with sumrdma_set_deadline.
+int sumrdma_keep(struct sumrdma_server *server,
+                 struct sumrdma_request *request);
+
+// Tells whether the client still waits for a request: SUMRDMA_OK, or SUMRDMA_GONE once the server has
+// learnt that the client cancelled it, missed its deadline or went. A kept request must be finished
+// either way. A 1.0 client never cancels. Any thread may call this, and it sets no error line.
+int sumrdma_wanted(struct sumrdma_server *server,
+                   struct sumrdma_ticket ticket);
+
+// Answers a kept request with the first reply_size bytes of its reply buffer, and a result as a handler
+// would return. Any thread may call this, even before the handler has returned. It takes no lock, wakes
+// the server if that is asleep, and sets no error line. Afterwards neither buffer is yours.
+//
+// Returns SUMRDMA_GONE if the client no longer wanted the answer; the request is finished all the same.
+// It returns that too, and does nothing, if the request was never kept or is finished already. A
+// reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+int sumrdma_finish(struct sumrdma_server *server,
+                   struct sumrdma_ticket ticket,
+                   int result,
+                   size_t reply_size);
 
 // Has the server add two numbers, wrapping at 32 bits.
 int sumrdma_add(struct sumrdma_client *client, uint32_t a, uint32_t b, uint32_t *sum);
 
 // Sets sums[i] to a[i] + b[i] for each i below count, with many frames in flight. sums may be a or
 // b itself. After a failure some sums may have been written.
+//
+// a and b may be polled replies. If submitted requests need those replies' buffers, this fails with
+// SUMRDMA_WRONG_STATE, and adds nothing.
 int sumrdma_add_many(struct sumrdma_client *client,
                      const uint32_t *a,
                      const uint32_t *b,
@@ -323,16 +405,13 @@ int sumrdma_call(struct sumrdma_client *client,
                  size_t reply_capacity,
                  size_t *reply_size);
 
-// Starts sumrdma_connect, whose outcome comes from sumrdma_client_poll with this tag. It does not
-// block if the address is numeric. If this call fails, no completion follows.
-int sumrdma_submit_connect(struct sumrdma_client *client, const char *address, uint64_t tag);
-
-// Queues a copy of a request without blocking. Requests share frames, and a frame leaves when it is
-// full, or at the next poll or blocking call. A frame keeps room for all its replies, so state no
-// more reply_capacity than you need.
+// Queues a copy of a request without blocking. Requests share frames, and a frame leaves at the next
+// poll, flush or blocking call. A full one leaves at once, unless polled replies still have the
+// buffer that its reply needs; then it too waits for that call. A frame keeps room for all its
+// replies, so state no more reply_capacity than you need.
 //
 // After SUMRDMA_OK exactly one completion with this tag follows; after any other result none does.
-// SUMRDMA_AGAIN means that the window is full.
+// SUMRDMA_AGAIN means that every frame is taken.
 int sumrdma_submit(struct sumrdma_client *client,
                    uint32_t method,
                    const void *request,
@@ -340,9 +419,58 @@ int sumrdma_submit(struct sumrdma_client *client,
                    size_t reply_capacity,
                    uint64_t tag);
 
-// Starts to end the connection, or the connect, without blocking. Requests in flight complete,
-// mostly with SUMRDMA_DISCONNECTED, and then this tag does. The client can then connect again.
-int sumrdma_submit_disconnect(struct sumrdma_client *client, uint64_t tag);
+// Hands out registered memory for the next request, so that nothing has to copy it. Write up to
+// request_capacity bytes at *request, which is aligned to 8, and then call sumrdma_commit. This fails
+// as sumrdma_submit does.
+//
+// The reservation lapses at this client's next reserve, submit, flush, poll, blocking call,
+// sumrdma_set_deadline, disconnect or close, or when its connection fails. The memory is then no longer
+// yours, nothing is sent, no completion follows, and the room is used again. A connection fails only
+// inside a call, so the memory stays valid while you write.
+int sumrdma_reserve(struct sumrdma_client *client,
+                    size_t request_capacity,
+                    size_t reply_capacity,
+                    void **request);
+
+// Submits the first request_size bytes of the reservation, as sumrdma_submit would. It never gives
+// SUMRDMA_AGAIN. After SUMRDMA_BAD_ARGUMENT the reservation still stands. Without one this gives
+// SUMRDMA_WRONG_STATE, or the connection's failure.
+int sumrdma_commit(struct sumrdma_client *client,
+                   uint32_t method,
+                   size_t request_size,
+                   uint64_t tag);
+
+// Sends what is queued now, without blocking, and ends the life of polled replies as a poll does. It
+// fails if the client is not connected; completions follow all the same.
+//
+// After a client's first flush, its submits no longer make the descriptor readable, which saves them
+// a system call. From then on, flush or poll before you sleep.
+int sumrdma_flush(struct sumrdma_client *client);
+
+// Has each later request, blocking or submitted, travel alone with a deadline of ms milliseconds from
+// its call; 0 ends that. Such a request has a frame to itself, so it waits for no other, and no other
+// waits for it. They never take a connection's last frame, unless it has only one. The setting
+// outlives connections.
+//
+// The deadline may be longer than timeout_ms. A miss ends that request only, with SUMRDMA_DEADLINE,
+// and the connection lives on. A dead server is still found in about timeout_ms. The server is told of
+// the miss and gives the frame back, at once or, if it has kept the request, when that is finished. A
+// blocking call without a deadline that finds no frame for timeout_ms gives SUMRDMA_AGAIN.
+//
+// A 1.0 server cannot be told, nor can one whose device has too small a completion queue. The frame
+// then comes back when the server answers, and if it has not done so timeout_ms later, the connection
+// fails. With a classic server each step of a sum also ends after timeout_ms.
+int sumrdma_set_deadline(struct sumrdma_client *client,
+                         uint32_t ms);
+
+// Ends a submitted request that travels alone. The next poll gives its completion, with
+// SUMRDMA_CANCELLED. A late reply is dropped, and the frame comes back as after a missed deadline. Of
+// several requests with this tag, one is ended.
+//
+// Returns SUMRDMA_GONE if the request has just ended, and its completion waits to be polled. Returns
+// SUMRDMA_BAD_ARGUMENT if no request with this tag travels alone.
+int sumrdma_cancel(struct sumrdma_client *client,
+                   uint64_t tag);
 
 // Sends what is queued, does what is due, and fetches up to capacity completions, without blocking.
 // Their number goes to count. Frames may finish in any order; within one, order is kept.
@@ -350,20 +478,6 @@ int sumrdma_client_poll(struct sumrdma_client *client,
                         struct sumrdma_completion *completions,
                         size_t capacity,
                         size_t *count);
-
-// A descriptor that is readable when sumrdma_client_poll has work, or -1 for no client. One poll
-// for each wake-up is enough, edge-triggered too. It stays the same across connections; do not
-// read or close it.
-//
-// Until you ask for it, polling makes at most one system call a millisecond, for loops that spin.
-int sumrdma_client_fd(struct sumrdma_client *client);
-
-// The largest request or reply, as agreed with the server; 0 if the client is not connected or the
-// server is classic.
-size_t sumrdma_message_size(const struct sumrdma_client *client);
-
-// Reads the client's counters.
-int sumrdma_client_counters(struct sumrdma_client *client, struct sumrdma_counters *counters);
 
 // The memory that sumrdma_server_init needs for these options (NULL: the defaults), or 0 if they
 // are bad. A slot's share is touched only when a client takes it.
@@ -375,7 +489,8 @@ struct sumrdma_server *sumrdma_server_init(void *memory,
                                            const struct sumrdma_options *options);
 
 // Drops every client, reporting each to the connection callback, ends the server and gives its
-// memory back. It does not wait.
+// memory back. It does not wait, so replies that are on their way may be lost; sumrdma_server_drain
+// first lets them arrive. Workers must have stopped using the server and its kept requests.
 int sumrdma_server_close(struct sumrdma_server *server);
 
 // As sumrdma_client_error. A client's failure is not the server's: sumrdma_on_connection has those.
@@ -389,26 +504,42 @@ int sumrdma_listen(struct sumrdma_server *server, const char *address);
 // empty if there is none.
 const char *sumrdma_server_address(const struct sumrdma_server *server);
 
-// Serves until sumrdma_server_stop. It fails only if the server is not listening, as when the
-// device of its address has gone.
+// Serves until sumrdma_server_stop, or until a drain is over. It fails only if the server is neither
+// listening nor draining, as when the device of its address has gone.
 int sumrdma_serve(struct sumrdma_server *server);
 
-// Ends the running sumrdma_serve, or else the next one. Clients stay connected. This alone may be
+// Ends the running sumrdma_serve, or else the next one. Clients stay connected. It may be
 // called from a signal handler or another thread, until sumrdma_server_close begins.
 int sumrdma_server_stop(struct sumrdma_server *server);
 
+// Starts to shut down cleanly, without blocking; a callback may call it too. Go on with sumrdma_serve
+// or sumrdma_server_poll until the drain is over, and then close the server or listen again.
+//
+// The port is free at once. Requests that a handler has seen are finished, and no other reaches a
+// handler. Each client is disconnected once its replies have arrived. Its requests that were not
+// served, and all that it submits later, end in SUMRDMA_NOT_SERVED. After ms milliseconds the server
+// drops what is left, and that ends in SUMRDMA_DISCONNECTED; kept requests stay valid until they are
+// finished. A second call can only bring that time nearer.
+//
+// A 1.0 client cannot be told what was not served. A frame of its that was begun is served to the end,
+// its replies arrive, and the rest ends in SUMRDMA_DISCONNECTED. A classic client that is connected
+// still gets its sum.
+int sumrdma_server_drain(struct sumrdma_server *server,
+                         uint32_t ms);
+
 // Does a bounded amount of what is due, without blocking; callbacks run inside it. It fails, once,
-// when the listener is lost.
+// when the listener is lost. Once a drain is over it gives SUMRDMA_DRAINED, until the server listens again.
 int sumrdma_server_poll(struct sumrdma_server *server);
 
 // As sumrdma_client_fd, for sumrdma_server_poll.
 int sumrdma_server_fd(struct sumrdma_server *server);
 
 // Answers a request whose handler has returned SUMRDMA_LATER, with a status as a handler would
-// return. The other replies of its frame wait for it, and the client's timeout still applies.
+// return. The other replies of its frame wait for it, and the client's timeout or deadline still applies.
 //
-// Returns SUMRDMA_GONE, and does nothing, if the client has gone or the request has been answered.
-// A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+// Returns SUMRDMA_GONE, and does nothing, if the client has gone or given up, the request has been
+// answered, or the ticket is another server's. Returns SUMRDMA_WRONG_STATE for a request whose own
+// handler is still running, and for one that is kept. A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
 int sumrdma_reply(struct sumrdma_server *server,
                   struct sumrdma_ticket ticket,
                   int result,
@@ -432,6 +563,10 @@ int sumrdma_on_connection(struct sumrdma_server *server, sumrdma_event_fn callba
 
 // Reads the server's counters.
 int sumrdma_server_counters(struct sumrdma_server *server, struct sumrdma_counters *counters);
+
+// One line for any result, such as that of a completion; never NULL. It is static, so any thread may
+// call this. For the last failure, sumrdma_client_error and sumrdma_server_error say more.
+const char *sumrdma_result_text(int result);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -2,6 +2,7 @@
 
 pub use crate::error::Step;
 pub use crate::memory::Span;
+pub use crate::wire::classic::Remote;
 use crate::{Error, Result};
 use core::net::SocketAddr;
 
@@ -41,15 +42,6 @@ pub struct Grant {
     pub key: u32,
 }
 
-/// A place in the peer's memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Remote {
-    /// The address, in the peer's terms.
-    pub address: u64,
-    /// The key that opens it.
-    pub key: u32,
-}
-
 /// A write, a send, or a write and then a send. Each takes one send entry.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
@@ -81,7 +73,8 @@ pub struct Completion {
 /// News from the connection manager. Any event may come in any state.
 #[derive(Debug)]
 pub enum Event<Link> {
-    /// A peer wants to connect. The link must be closed some time, accepted or not.
+    /// A peer wants to connect. The link must be closed some time, accepted or not, and has no
+    /// events until it is open.
     Request(Link, SocketAddr, Private),
     /// The address and route of a link are known.
     Resolved,
@@ -114,6 +107,10 @@ pub unsafe trait Fabric {
     fn page_size(&self) -> usize;
     /// Monotonic nanoseconds.
     fn now(&self) -> u64;
+    /// The same clock, if it is cheaper to read when it may be a few milliseconds behind.
+    fn coarse_now(&self) -> u64 {
+        self.now()
+    }
 
     /// Listens in place of any earlier listener, and gives the bound address.
     fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr>;

@@ -34,11 +34,11 @@ pub mod wire;
 
 pub use error::{Error, Result};
 pub use fabric::Fabric;
-pub use memory::Memory;
+pub use memory::{Exposed, Memory};
 pub use options::Options;
 pub use protocol::Counters;
 pub use protocol::client::{Client, Reply};
-pub use protocol::server::{Answer, Call, Change, Connection, Control, Handler, Peer, Server, Ticket};
+pub use protocol::server::{Answer, Call, Change, Connection, Control, Handler, Incoming, Kept, Peer, Server, Ticket};
 #[cfg(feature = "verbs")]
-pub use verbs::{Stopper, Verbs, lookup, page_size};
+pub use verbs::{Stopper, Verbs, lookup, lookup_all, page_size};
 pub use wire::frame::{SUM, Status};

@@ -10,9 +10,9 @@ use core::net::SocketAddr;
 pub struct Options {
     /// Connections that a server holds at once: 1 to 65,535; 64 by default.
     pub clients: u32,
-    /// Frames in flight on a connection: 1 to 32; 4 by default.
+    /// Frames in flight on a connection: 1 to 128; 4 by default.
     pub frames: u32,
-    /// The largest request or reply: 8 bytes to 8 MiB; 4,096 by default.
+    /// The largest request, and by default the largest reply: 8 bytes to 8 MiB; 4,096 by default.
     pub message_size: u32,
     /// How long a peer may take to answer: at least 1; 5,000 by default.
     pub timeout_ms: u32,
@@ -24,6 +24,11 @@ pub struct Options {
     pub ack_timeout: u8,
     /// The local address that a client connects from.
     pub source: Option<SocketAddr>,
+    /// The largest reply, where it differs from `message_size`: 8 bytes to 8 MiB.
+    pub reply_size: Option<u32>,
+    /// Whether a server leaves requests where the client wrote them, for [`Handler::incoming`](crate::Handler::incoming)
+    /// to read. By default it first copies each frame. Clients ignore this.
+    pub in_place: bool,
 }
 
 impl Default for Options {
@@ -37,21 +42,23 @@ impl Default for Options {
             tos: 0,
             ack_timeout: 15,
             source: None,
+            reply_size: None,
+            in_place: false,
         }
     }
 }
 
 impl Options {
     pub(crate) fn check(&self) -> Result {
-        let valid = (1..=u16::MAX.into()).contains(&self.clients)
-            && (1..=MAX_FRAMES).contains(&(self.frames as usize))
-            && (MIN_MESSAGE..=MAX_MESSAGE).contains(&(self.message_size as usize))
-            && (1..=31).contains(&self.ack_timeout)
-            && self.timeout_ms > 0;
-        valid.then_some(()).ok_or(Error::Argument("an option is out of range; see its limits"))
-    }
-
-    pub(crate) fn timeout_ns(&self) -> u64 {
-        u64::from(self.timeout_ms) * 1_000_000
+        let is_size = |size: u32| (MIN_MESSAGE..=MAX_MESSAGE).contains(&(size as usize));
+        let rules = [
+            ((1..=65535).contains(&self.clients), "clients is out of range; use 1 to 65535"),
+            ((1..=MAX_FRAMES).contains(&(self.frames as usize)), "frames is out of range; use 1 to 128"),
+            (is_size(self.message_size), "message_size is out of range; use 8 bytes to 8 MiB"),
+            (self.reply_size.is_none_or(is_size), "reply_size is out of range; use 8 bytes to 8 MiB"),
+            ((1..=31).contains(&self.ack_timeout), "ack_timeout is out of range; use 1 to 31"),
+            (self.timeout_ms > 0, "timeout_ms is 0; use at least 1"),
+        ];
+        rules.into_iter().try_for_each(|(holds, text)| holds.then_some(()).ok_or(Error::Argument(text)))
     }
 }

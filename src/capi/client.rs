@@ -1,31 +1,17 @@
-//! The C client. Each `unsafe` block rests on the header's rules for pointers.
-//!
-//! A request may be a polled reply, whose buffer the call then posts again while the slice is still
-//! in scope. The core copies a request before it posts anything, and never reads it afterwards.
+//! The C client: its life and its connection. Each `unsafe` block rests on the header's rules for pointers.
 
-use super::object::{Kind, Line, Object, Report, array, bytes, no_object, text};
+use super::counters::{sumrdma_counters, write_counters};
+use super::line::Line;
+use super::object::{Kind, Object, Report, no_object};
+use super::options::sumrdma_options;
+use super::pointers::text;
 use super::results::code;
-use super::types::{sumrdma_counters, sumrdma_options, write_counters};
 use crate::wire::classic::PORT;
-use crate::{Client, Error, Memory, Options, Result, Verbs, lookup};
+use crate::{Client, Error, Memory, Options, Result, Verbs, lookup_all};
 use core::ffi::{c_char, c_int, c_void};
 
 /// One connection to a server. It lives in the memory given to sumrdma_client_init.
 pub struct sumrdma_client;
-
-/// The end of something submitted.
-#[repr(C)]
-pub struct sumrdma_completion {
-    /// The tag that it was submitted with.
-    pub tag: u64,
-    /// The reply. It lives until the next call on this client that sends, polls, connects or closes,
-    /// and may be that call's request. It is aligned to 8 bytes, or to 4 for a sum.
-    pub reply: *const c_void,
-    /// The size of the reply.
-    pub reply_size: u32,
-    /// What the blocking call would have returned.
-    pub result: c_int,
-}
 
 type Core = Client<Verbs>;
 
@@ -45,7 +31,6 @@ impl Kind for Core {
 ///
 /// # Safety
 /// As for [`Object::find`], and no other thread is using the client.
-#[inline(always)]
 unsafe fn borrow<'a>(client: *const sumrdma_client) -> Result<&'a mut Object<Core>> {
     // SAFETY: by the contract. A client has no callbacks, so no other call on it is running.
     unsafe { Object::find(client).map(|object| &mut *object) }
@@ -55,8 +40,7 @@ unsafe fn borrow<'a>(client: *const sumrdma_client) -> Result<&'a mut Object<Cor
 ///
 /// # Safety
 /// As for [`borrow`].
-#[inline(always)]
-unsafe fn with(client: *const sumrdma_client, body: impl FnOnce(&mut Core, &mut Report) -> Result) -> c_int {
+pub(super) unsafe fn with(client: *const sumrdma_client, body: impl FnOnce(&mut Core, &mut Report) -> Result) -> c_int {
     // SAFETY: by the contract.
     match unsafe { borrow(client) } {
         Ok(Object { inner, report, .. }) => {
@@ -68,11 +52,10 @@ unsafe fn with(client: *const sumrdma_client, body: impl FnOnce(&mut Core, &mut 
 }
 
 /// Connects, or with a tag starts to. Later errors name the address, unless the client has one.
-#[inline(never)]
 fn dial(core: &mut Core, report: &mut Report, address: &str, tag: Option<u64>) -> Result {
-    let result = lookup(address, PORT).and_then(|peer| match tag {
-        Some(tag) => core.submit_connect(peer, tag),
-        None => core.connect(peer),
+    let result = lookup_all(address, PORT).and_then(|peers| match tag {
+        Some(tag) => core.submit_connect_any(&peers, tag),
+        None => core.connect_any(&peers),
     });
     if !matches!(result, Err(Error::State(_))) {
         report.address = Line::new(address);
@@ -80,13 +63,8 @@ fn dial(core: &mut Core, report: &mut Report, address: &str, tag: Option<u64>) -
     result
 }
 
-#[inline]
-fn method_number(method: u32) -> Result<u16> {
-    method.try_into().map_err(|_| Error::Argument("the method is over 65535; use a smaller number"))
-}
-
 /// The memory that sumrdma_client_init needs for these options (NULL: the defaults), or 0 if they
-/// are bad.
+/// are bad. It resolves no name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_client_bytes(options: *const sumrdma_options) -> usize {
     // SAFETY: the options are null or whole.
@@ -127,7 +105,9 @@ pub unsafe extern "C" fn sumrdma_client_error(client: *mut sumrdma_client) -> *c
 }
 
 /// Connects to "HOST", "HOST:PORT" or "[IPv6]:PORT", within the timeout. The port is 20000 by
-/// default. A name first takes as long as the system's resolver does.
+/// default. A name first takes as long as the system's resolver does. Up to eight of its addresses are
+/// tried in turn, each within the timeout. The time that this process takes to load its drivers does
+/// not count.
 ///
 /// When a connection fails, everything in flight fails, and so does each later request, with the
 /// same result. Poll what you had submitted; then you can connect again.
@@ -135,66 +115,6 @@ pub unsafe extern "C" fn sumrdma_client_error(client: *mut sumrdma_client) -> *c
 pub unsafe extern "C" fn sumrdma_connect(client: *mut sumrdma_client, address: *const c_char) -> c_int {
     // SAFETY: the handle is null or an object, and the address is null or a string.
     unsafe { with(client, |core, report| dial(core, report, text(address)?, None)) }
-}
-
-/// Has the server add two numbers, wrapping at 32 bits.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_add(client: *mut sumrdma_client, a: u32, b: u32, sum: *mut u32) -> c_int {
-    // SAFETY: the handle is null or an object, and `sum` is checked.
-    unsafe { with(client, |core, _| array(sum, 1).and_then(|sum| core.add(a, b).map(|result| sum.write(result)))) }
-}
-
-/// Sets sums[i] to a[i] + b[i] for each i below count, with many frames in flight. sums may be a or
-/// b itself. After a failure some sums may have been written.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_add_many(
-    client: *mut sumrdma_client,
-    a: *const u32,
-    b: *const u32,
-    count: usize,
-    sums: *mut u32,
-) -> c_int {
-    // SAFETY: the handle is null or an object. Each array is checked and has `count` items. They may
-    // overlap, so none is borrowed.
-    unsafe {
-        with(client, |core, _| {
-            let (a, b, sums) = (array(a, count)?, array(b, count)?, array(sums, count)?);
-            core.add_many((0..count).map(|at| (*a.add(at), *b.add(at))), |at, sum| *sums.add(at) = sum)
-        })
-    }
-}
-
-/// Sends a request to a method, and waits for a reply of up to reply_capacity bytes. The two buffers
-/// may be the same, and reply_size may be NULL.
-///
-/// Returns SUMRDMA_OK or the handler's own error, and writes the reply for both; or any other
-/// result, and writes nothing.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_call(
-    client: *mut sumrdma_client,
-    method: u32,
-    request: *const c_void,
-    request_size: usize,
-    reply: *mut c_void,
-    reply_capacity: usize,
-    reply_size: *mut usize,
-) -> c_int {
-    // SAFETY: the handle is null or an object, and each buffer is checked and as large as stated. The
-    // request is no longer borrowed when the reply, which fits, is written.
-    unsafe {
-        with(client, |core, _| {
-            let reply = array(reply.cast::<u8>(), reply_capacity)?;
-            let answer = core.call(method_number(method)?, bytes(request, request_size)?, reply_capacity)?;
-            let result = answer.status.result();
-            if let Ok(()) | Err(Error::Handler(_)) = result {
-                reply.copy_from(answer.bytes.as_ptr(), answer.bytes.len());
-                if !reply_size.is_null() {
-                    reply_size.write_unaligned(answer.bytes.len());
-                }
-            }
-            result
-        })
-    }
 }
 
 /// Starts sumrdma_connect, whose outcome comes from sumrdma_client_poll with this tag. It does not
@@ -209,63 +129,12 @@ pub unsafe extern "C" fn sumrdma_submit_connect(
     unsafe { with(client, |core, report| dial(core, report, text(address)?, Some(tag))) }
 }
 
-/// Queues a copy of a request without blocking. Requests share frames, and a frame leaves when it is
-/// full, or at the next poll or blocking call. A frame keeps room for all its replies, so state no
-/// more reply_capacity than you need.
-///
-/// After SUMRDMA_OK exactly one completion with this tag follows; after any other result none does.
-/// SUMRDMA_AGAIN means that the window is full.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_submit(
-    client: *mut sumrdma_client,
-    method: u32,
-    request: *const c_void,
-    request_size: usize,
-    reply_capacity: usize,
-    tag: u64,
-) -> c_int {
-    // SAFETY: the handle is null or an object, and the request is null or as large as stated.
-    unsafe {
-        with(client, |core, _| core.submit(method_number(method)?, bytes(request, request_size)?, reply_capacity, tag))
-    }
-}
-
 /// Starts to end the connection, or the connect, without blocking. Requests in flight complete,
 /// mostly with SUMRDMA_DISCONNECTED, and then this tag does. The client can then connect again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_submit_disconnect(client: *mut sumrdma_client, tag: u64) -> c_int {
     // SAFETY: the handle is null or an object.
     unsafe { with(client, |core, _| core.submit_disconnect(tag)) }
-}
-
-/// Sends what is queued, does what is due, and fetches up to capacity completions, without blocking.
-/// Their number goes to count. Frames may finish in any order; within one, order is kept.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sumrdma_client_poll(
-    client: *mut sumrdma_client,
-    completions: *mut sumrdma_completion,
-    capacity: usize,
-    count: *mut usize,
-) -> c_int {
-    // SAFETY: the handle is null or an object. The outputs are checked, and `poll` gives no more
-    // completions than `capacity`.
-    unsafe {
-        with(client, |core, report| {
-            let (mut next, count) = (array(completions, capacity)?, array(count, 1)?);
-            *count = core.poll(capacity, |tag, reply| {
-                let result = report.note(reply.and_then(|reply| reply.status.result()));
-                let bytes = reply.map_or(&[][..], |reply| reply.bytes);
-                next.write(sumrdma_completion {
-                    tag,
-                    reply: bytes.as_ptr().cast(),
-                    reply_size: bytes.len() as u32,
-                    result,
-                });
-                next = next.add(1);
-            });
-            Ok(())
-        })
-    }
 }
 
 /// A descriptor that is readable when sumrdma_client_poll has work, or -1 for no client. One poll
@@ -279,12 +148,20 @@ pub unsafe extern "C" fn sumrdma_client_fd(client: *mut sumrdma_client) -> c_int
     unsafe { borrow(client) }.map_or(-1, |object| object.inner.descriptor())
 }
 
-/// The largest request or reply, as agreed with the server; 0 if the client is not connected or the
+/// The largest request, as agreed with the server; 0 if the client is not connected or the
 /// server is classic.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_message_size(client: *const sumrdma_client) -> usize {
     // SAFETY: the handle is null or an object.
     unsafe { borrow(client) }.map_or(0, |object| object.inner.message_size())
+}
+
+/// The largest reply, in the same way. It differs from the largest request only if an end has set
+/// reply_size.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_reply_size(client: *const sumrdma_client) -> usize {
+    // SAFETY: the handle is null or an object.
+    unsafe { borrow(client) }.map_or(0, |object| object.inner.reply_size())
 }
 
 /// Reads the client's counters.

@@ -1,21 +1,22 @@
 //! A C server's callbacks, as the core's handler.
 
-use super::object::{Line, explain};
+use super::line::{Line, explain};
 use super::results::{code, sumrdma_result};
-use super::types::status;
-use crate::{Answer, Call, Change, Connection, Control, Handler, Peer, Server, Status, Ticket, Verbs};
+use crate::{Answer, Change, Connection, Control, Handler, Incoming, Peer, Server, Status, Ticket, Verbs};
 use core::cell::Cell;
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null_mut;
 
-/// A request, as its handler sees it. It lives until the handler returns.
+/// A request, as its handler sees it. This struct lives until the handler returns, and so do its two
+/// buffers, unless sumrdma_keep keeps them.
 #[repr(C)]
 pub struct sumrdma_request {
     /// Who is calling, and what sumrdma_reply needs. Copy it to answer later.
     pub ticket: Ticket,
     /// 1 to 65535.
     pub method: u32,
-    /// A copy of the request that the client cannot touch, aligned to 8 bytes.
+    /// A copy of the request that the client cannot touch, aligned to 8 bytes. With the option
+    /// in_place, and after sumrdma_keep, it is the buffer that the client wrote.
     pub data: *const c_void,
     /// Its size.
     pub size: usize,
@@ -76,6 +77,8 @@ pub(super) struct Hooks {
     pub event: Cell<(sumrdma_event_fn, *mut c_void)>,
     /// While a callback runs, the core's own borrow of itself; otherwise null.
     pub lent: Cell<*mut Server<Verbs>>,
+    /// While the handler runs, its request, until that is kept; otherwise null.
+    pub incoming: Cell<*mut Option<Incoming<'static>>>,
 }
 
 impl Hooks {
@@ -85,10 +88,10 @@ impl Hooks {
             call: Cell::new((None, null_mut())),
             event: Cell::new((None, null_mut())),
             lent: Cell::new(null_mut()),
+            incoming: Cell::new(null_mut()),
         }
     }
 
-    #[inline]
     fn lend<T>(&self, server: Control<'_, Verbs>, callback: impl FnOnce() -> T) -> T {
         self.lent.set(server.0);
         let result = callback();
@@ -131,7 +134,6 @@ impl Handler<Verbs> for &Hooks {
         self.report(server, peer, Some(change));
     }
 
-    #[inline]
     fn sum(&mut self, server: Control<'_, Verbs>, connection: Connection, a: u32, b: u32) {
         if let (Some(callback), userdata) = self.sum.get() {
             // SAFETY: the user gave this callback with this userdata.
@@ -139,23 +141,41 @@ impl Handler<Verbs> for &Hooks {
         }
     }
 
-    fn call(&mut self, server: Control<'_, Verbs>, call: Call<'_>) -> Answer {
+    fn incoming(&mut self, server: Control<'_, Verbs>, incoming: Incoming<'_>) -> Answer {
         let (Some(callback), userdata) = self.call.get() else {
             return Answer::Now(Status::UNKNOWN_METHOD, 0);
         };
+        let (ticket, data, reply) = (incoming.ticket(), incoming.data_span(), incoming.reply_span());
         let mut request = sumrdma_request {
-            ticket: call.ticket,
-            method: call.method.into(),
-            data: call.request.as_ptr().cast(),
-            size: call.request.len(),
-            reply_capacity: call.reply.len(),
-            reply: call.reply.as_mut_ptr().cast(),
+            ticket,
+            method: incoming.method().into(),
+            data: data.start().cast(),
+            size: data.size(),
+            reply: reply.start().cast(),
+            reply_capacity: reply.size(),
             reply_size: 0,
         };
+        let mut unkept = Some(incoming);
+        self.incoming.set((&raw mut unkept).cast());
         // SAFETY: the user gave this callback with this userdata, and the request outlives the call.
-        match self.lend(server, || unsafe { callback(userdata, &mut request) }) {
-            code if code == sumrdma_result::SUMRDMA_LATER as c_int => Answer::Later,
-            code => Answer::Now(status(code), request.reply_size),
+        let result = self.lend(Control(server.0), || unsafe { callback(userdata, &mut request) });
+        self.incoming.set(null_mut());
+
+        if result == sumrdma_result::SUMRDMA_LATER as c_int {
+            return Answer::Later;
         }
+        if unkept.is_none() {
+            // The server is awake, and there is nobody to tell if a worker has finished it first.
+            let _ = server.0.handover().finish(ticket, status(result), request.reply_size, || {});
+        }
+        Answer::Now(status(result), request.reply_size)
+    }
+}
+
+/// The status that a C result stands for.
+pub(super) fn status(result: c_int) -> Status {
+    match u16::try_from(result) {
+        Ok(own @ (0 | 256..)) => Status(own),
+        _ => Status::FROM_HANDLERS.into_iter().find(|status| code(status.result()) == result).unwrap_or(Status::FAILED),
     }
 }

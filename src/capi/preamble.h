@@ -5,6 +5,10 @@
 // A client writes requests into a server's memory, notifies it, and gets replies. The library never
 // allocates, prints, exits, starts a thread or installs a signal handler.
 //
+// Words. Requests travel in frames: a frame is one write into one of the server's buffers, and has one
+// reply. The window is the number of frames in flight on a connection. A ticket names a request that
+// is answered after its handler has returned.
+//
 // Results. A function that returns int gives a sumrdma_result, unless it gives a descriptor. 0 is
 // success. Outputs are written only on success, unless the function says otherwise.
 //
@@ -13,8 +17,8 @@
 // fails every call, a second close included, as long as its memory is neither freed nor used again.
 // Do not move or copy that memory, or give it to a second init before the close.
 //
-// Threads. An object belongs to one thread at a time; only sumrdma_server_stop is exempt. Objects
-// share nothing. After fork, the child must neither use nor close the parent's objects. Every
+// Threads. An object belongs to one thread at a time; only sumrdma_server_stop, sumrdma_finish and
+// sumrdma_wanted are exempt. Different objects need no lock between them. After fork, the child must neither use nor close the parent's objects. Every
 // descriptor is closed on exec.
 //
 // iWARP. There the kernel makes a connect wait for TCP, and makes the end of an unanswered one wait

@@ -1,9 +1,13 @@
 //! The C server. Each `unsafe` block rests on the header's rules for pointers.
 
-use super::hooks::{Hooks, sumrdma_call_fn, sumrdma_event_fn, sumrdma_sum_fn};
-use super::object::{Kind, Line, Object, bytes, no_object, text};
+use super::counters::{sumrdma_counters, write_counters};
+use super::hooks::{Hooks, status, sumrdma_call_fn, sumrdma_event_fn, sumrdma_sum_fn};
+use super::line::Line;
+use super::object::{Kind, Object, no_object};
+use super::options::sumrdma_options;
+use super::pointers::{bytes, text};
 use super::results::code;
-use super::types::{status, sumrdma_counters, sumrdma_options, write_counters};
+use crate::protocol::server::Handover;
 use crate::wire::classic::PORT;
 use crate::{Connection, Error, Memory, Options, Result, Server, Stopper, Ticket, Verbs, lookup};
 use core::ffi::{c_char, c_int, c_void};
@@ -14,10 +18,11 @@ pub struct sumrdma_server;
 type Core = Server<Verbs>;
 
 /// Its fields are borrowed one by one: callbacks and other threads reach it while `core` is in use.
-struct Inner {
+pub(super) struct Inner {
     core: Core,
     hooks: Hooks,
-    stopper: Stopper,
+    pub stopper: Stopper,
+    pub handover: Handover,
     bound: Line<64>,
 }
 
@@ -31,14 +36,15 @@ impl Kind for Inner {
     fn new(memory: Memory, options: &Options) -> Result<Self> {
         let fabric = Verbs::new(options)?;
         let stopper = fabric.stopper()?;
-        Ok(Self { core: Core::new(fabric, memory, options)?, hooks: Hooks::new(), stopper, bound: Line::new("") })
+        let core = Core::new(fabric, memory, options)?;
+        Ok(Self { handover: core.handover(), core, hooks: Hooks::new(), stopper, bound: Line::new("") })
     }
 }
 
 /// Borrows a server's core: inside a callback, through the borrow that it lent to that.
 ///
 /// # Safety
-/// `object` is open, no other thread is using it except to stop it, and the borrow ends with the call.
+/// `object` is open, no other thread is using it except to stop it or to finish requests, and the borrow ends with the call.
 unsafe fn core<'a>(object: *mut Object<Inner>) -> &'a mut Core {
     // SAFETY: by the contract.
     unsafe { (*object).inner.hooks.lent.get().as_mut().unwrap_or_else(|| &mut (*object).inner.core) }
@@ -47,8 +53,8 @@ unsafe fn core<'a>(object: *mut Object<Inner>) -> &'a mut Core {
 /// Runs `body` on the server behind a handle, and notes its result.
 ///
 /// # Safety
-/// As for [`Object::find`], and no other thread is using the server, except to stop it.
-unsafe fn with(server: *const sumrdma_server, body: impl FnOnce(&mut Core, &Hooks) -> Result) -> c_int {
+/// As for [`Object::find`], and no other thread is using the server, except to stop it or to finish requests.
+pub(super) unsafe fn with(server: *const sumrdma_server, body: impl FnOnce(&mut Core, &Hooks) -> Result) -> c_int {
     // SAFETY: by the contract. The report is borrowed only once no callback of this call can run.
     unsafe {
         Object::<Inner>::find(server).map_or_else(
@@ -90,7 +96,8 @@ pub unsafe extern "C" fn sumrdma_server_init(
 }
 
 /// Drops every client, reporting each to the connection callback, ends the server and gives its
-/// memory back. It does not wait.
+/// memory back. It does not wait, so replies that are on their way may be lost; sumrdma_server_drain
+/// first lets them arrive. Workers must have stopped using the server and its kept requests.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_server_close(server: *mut sumrdma_server) -> c_int {
     // SAFETY: the handle is null or an object. After a success no other call on it is running.
@@ -140,15 +147,15 @@ pub unsafe extern "C" fn sumrdma_server_address(server: *const sumrdma_server) -
     unsafe { Object::<Inner>::find(server).map_or(c"".as_ptr(), |object| (*object).inner.bound.as_ptr()) }
 }
 
-/// Serves until sumrdma_server_stop. It fails only if the server is not listening, as when the
-/// device of its address has gone.
+/// Serves until sumrdma_server_stop, or until a drain is over. It fails only if the server is neither
+/// listening nor draining, as when the device of its address has gone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_serve(server: *mut sumrdma_server) -> c_int {
     // SAFETY: the handle is null or an object.
     unsafe { with(server, |core, mut hooks| outside_callbacks(hooks).and_then(|()| core.serve(&mut hooks))) }
 }
 
-/// Ends the running sumrdma_serve, or else the next one. Clients stay connected. This alone may be
+/// Ends the running sumrdma_serve, or else the next one. Clients stay connected. It may be
 /// called from a signal handler or another thread, until sumrdma_server_close begins.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_server_stop(server: *mut sumrdma_server) -> c_int {
@@ -157,8 +164,31 @@ pub unsafe extern "C" fn sumrdma_server_stop(server: *mut sumrdma_server) -> c_i
     code(unsafe { Object::<Inner>::find(server).map(|object| (*object).inner.stopper.stop()) })
 }
 
+/// Starts to shut down cleanly, without blocking; a callback may call it too. Go on with sumrdma_serve
+/// or sumrdma_server_poll until the drain is over, and then close the server or listen again.
+///
+/// The port is free at once. Requests that a handler has seen are finished, and no other reaches a
+/// handler. Each client is disconnected once its replies have arrived. Its requests that were not
+/// served, and all that it submits later, end in SUMRDMA_NOT_SERVED. After ms milliseconds the server
+/// drops what is left, and that ends in SUMRDMA_DISCONNECTED; kept requests stay valid until they are
+/// finished. A second call can only bring that time nearer.
+///
+/// A 1.0 client cannot be told what was not served. A frame of its that was begun is served to the end,
+/// its replies arrive, and the rest ends in SUMRDMA_DISCONNECTED. A classic client that is connected
+/// still gets its sum.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_server_drain(server: *mut sumrdma_server, ms: u32) -> c_int {
+    // SAFETY: the handle is null or an object.
+    unsafe {
+        with(server, |core, _| {
+            core.drain(ms);
+            Ok(())
+        })
+    }
+}
+
 /// Does a bounded amount of what is due, without blocking; callbacks run inside it. It fails, once,
-/// when the listener is lost.
+/// when the listener is lost. Once a drain is over it gives SUMRDMA_DRAINED, until the server listens again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_server_poll(server: *mut sumrdma_server) -> c_int {
     // SAFETY: the handle is null or an object.
@@ -179,10 +209,11 @@ pub unsafe extern "C" fn sumrdma_server_fd(server: *mut sumrdma_server) -> c_int
 }
 
 /// Answers a request whose handler has returned SUMRDMA_LATER, with a status as a handler would
-/// return. The other replies of its frame wait for it, and the client's timeout still applies.
+/// return. The other replies of its frame wait for it, and the client's timeout or deadline still applies.
 ///
-/// Returns SUMRDMA_GONE, and does nothing, if the client has gone or the request has been answered.
-/// A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+/// Returns SUMRDMA_GONE, and does nothing, if the client has gone or given up, the request has been
+/// answered, or the ticket is another server's. Returns SUMRDMA_WRONG_STATE for a request whose own
+/// handler is still running, and for one that is kept. A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_reply(
     server: *mut sumrdma_server,

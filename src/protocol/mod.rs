@@ -1,13 +1,17 @@
 //! The client's and the server's state machines, on any [`Fabric`](crate::Fabric).
 
+#![forbid(unsafe_code)]
+
 pub mod client;
 mod link;
+mod list;
 mod pace;
+mod pulse;
 pub mod server;
+mod time;
 
 use crate::Options;
-use crate::fabric::Queues;
-use crate::wire::handshake::Terms;
+use crate::wire::agreement::Agreement;
 
 /// What a client or a server has done since it was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,46 +36,7 @@ pub struct Counters {
 }
 
 /// The most that `options` allow, on a device that can do everything.
-fn terms(options: &Options) -> Terms {
-    Terms { frames: options.frames as usize, message: options.message_size as usize, immediate: true }
-}
-
-/// Queues for `links` links: two entries a frame, and some for sends not yet signalled.
-fn queues(options: &Options, links: u32) -> Queues {
-    Queues { links, sends: 2 * options.frames + 8, receives: options.frames }
-}
-
-/// A set of the numbers below 64.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Set(u64);
-
-impl Set {
-    const EMPTY: Self = Self(0);
-
-    fn below(end: usize) -> Self {
-        Self((1 << end) - 1)
-    }
-
-    fn has(self, number: usize) -> bool {
-        self.0 >> number & 1 != 0
-    }
-
-    fn insert(&mut self, number: usize) {
-        self.0 |= 1 << number;
-    }
-
-    fn remove(&mut self, number: usize) {
-        self.0 &= !(1 << number);
-    }
-
-    /// Takes out the smallest.
-    fn pop(&mut self) -> Option<usize> {
-        let number = (self.0 != 0).then_some(self.0.trailing_zeros() as usize)?;
-        self.0 &= self.0 - 1;
-        Some(number)
-    }
-
-    fn iter(mut self) -> impl Iterator<Item = usize> {
-        core::iter::from_fn(move || self.pop())
-    }
+fn most(options: &Options) -> Agreement {
+    let reply = options.reply_size.unwrap_or(options.message_size);
+    Agreement::new(options.frames as usize, options.message_size as usize, reply as usize)
 }

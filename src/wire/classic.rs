@@ -1,7 +1,6 @@
 //! The classic wire: one sum a connection, big-endian.
 
 use super::field;
-use crate::fabric::Remote;
 
 /// The port of both wires, unless an address names another.
 pub const PORT: u16 = 20000;
@@ -9,16 +8,31 @@ pub const PORT: u16 = 20000;
 /// The size of an accept's private data.
 pub const ACCEPT: usize = 16;
 
+/// A place in the peer's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    /// The address, in the peer's terms.
+    pub address: u64,
+    /// The key that opens it.
+    pub key: u32,
+}
+
 /// The private data that tells a client where to write.
 pub fn accept(buffer: Remote) -> [u8; ACCEPT] {
     (u128::from(buffer.address) << 64 | u128::from(buffer.key) << 32).to_be_bytes()
 }
 
-/// The buffer that an accept names. Missing data arrives as zeros on RoCE and InfiniBand.
+/// The buffer that an accept names. Missing data arrives as zeros on RoCE and InfiniBand, so this
+/// takes a key of 0 for none.
 pub fn buffer(private: &[u8]) -> Option<Remote> {
+    buffer_with_any_key(private).filter(|buffer| buffer.key != 0)
+}
+
+/// The buffer that an accept names, where the accept is known to be whole. Some devices give out key 0.
+pub fn buffer_with_any_key(private: &[u8]) -> Option<Remote> {
     let (address, key) = (field(private, 0)?, field(private, 8)?);
     let buffer = Remote { address: u64::from_be_bytes(address), key: u32::from_be_bytes(key) };
-    (buffer.address != 0 && buffer.key != 0).then_some(buffer)
+    (buffer.address != 0).then_some(buffer)
 }
 
 /// What a client writes. Its notify is the fifth of these bytes, which a tutorial server receives

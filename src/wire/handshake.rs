@@ -4,7 +4,7 @@ use super::{field, frame};
 use crate::{Error, Result};
 
 /// The most frames in flight on a connection.
-pub const MAX_FRAMES: usize = 32;
+pub const MAX_FRAMES: usize = 128;
 /// The smallest message size, which holds one sum.
 pub const MIN_MESSAGE: usize = 8;
 /// The largest message size.
@@ -61,7 +61,7 @@ impl Terms {
 
     /// The size of a frame: a head and the record of one largest message.
     pub fn frame_size(self) -> usize {
-        frame::HEAD + frame::record_size(self.message)
+        frame::frame_size(self.message)
     }
 }
 
@@ -72,6 +72,7 @@ pub fn refusal(why: Error) -> [u8; 24] {
         Error::Refused => (2, 0, 0),
         Error::Incompatible => (3, 0, 0),
         Error::LockedMemory { need, limit, .. } => (4, need, limit),
+        Error::NotServed => (6, 0, 0),
         _ => (5, 0, 0),
     };
     let mut bytes = [reason; 24];
@@ -89,6 +90,7 @@ pub fn refused(private: &[u8]) -> Error {
         Some([3, ..]) => Error::Incompatible,
         Some([4, ..]) => Error::LockedMemory { remote: true, need: number(8), limit: number(16) },
         Some([5, ..]) => Error::ServerFailed,
+        Some([6, ..]) => Error::NotServed,
         _ => Error::Refused,
     }
 }

@@ -108,7 +108,7 @@ TEST(options_and_counters_may_be_smaller_or_larger_but_not_absurd)
     static char memory[SUMRDMA_CLIENT_BYTES];
     sumrdma_options *absurd[] = {
         &(sumrdma_options){0}, &(sumrdma_options){.size = -1}, &(sumrdma_options){.size = 9},
-        OPTIONS(.clients = 65536), OPTIONS(.frames = 33), OPTIONS(.message_size = 7), OPTIONS(.message_size = (8 << 20) + 1),
+        OPTIONS(.clients = 65536), OPTIONS(.frames = 129), OPTIONS(.message_size = 7), OPTIONS(.message_size = (8 << 20) + 1),
         OPTIONS(.spin_us = -2), OPTIONS(.tos = 256), OPTIONS(.ack_timeout = 32), OPTIONS(.source = "a b")};
     for (size_t i = 0; i < LENGTH(absurd); i++) {
         CHECK(!sumrdma_client_bytes(absurd[i]) && !sumrdma_server_bytes(absurd[i]));
@@ -160,7 +160,8 @@ static int meddle(void *server, sumrdma_request *request)
     EQUAL(sumrdma_server_poll(server), SUMRDMA_WRONG_STATE);
     EQUAL(sumrdma_listen(server, ":0"), SUMRDMA_WRONG_STATE);
     SAYS(sumrdma_server_error(server), "callback");
-    EQUAL(sumrdma_reply(server, request->ticket, 0, NULL, 0), SUMRDMA_GONE);
+    EQUAL(sumrdma_reply(server, request->ticket, 0, NULL, 0), SUMRDMA_WRONG_STATE);
+    SAYS(sumrdma_server_error(server), "handler is running");
     OK(sumrdma_server_counters(server, &counters));
     OK(sumrdma_on_call(server, NULL, NULL));
     return 1000 + counters.requests;

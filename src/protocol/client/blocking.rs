@@ -1,129 +1,177 @@
-//! The client's calls that wait for their answer.
+//! The calls that wait for their answer. Each is a submit to a frame of its own, and a wait.
 
-use super::connection::{State, Wire};
-use super::window::Draft;
+use super::frames::{Failure, Owner, State};
+use super::packing::Draft;
 use super::{Client, Reply};
-use crate::wire::frame::{self, Status};
-use crate::{Fabric, Result};
+use crate::protocol::time::Instant;
+use crate::wire::frame::{self, SUM};
+use crate::{Error, Fabric, Result};
 use core::net::SocketAddr;
 
 impl<F: Fabric> Client<F> {
     /// Connects, within the timeout.
     pub fn connect(&mut self, peer: SocketAddr) -> Result {
-        self.start(peer)?;
-        while !self.is_settled() {
-            self.await_news();
-        }
-        self.leave();
-        if self.wire == Wire::Unknown { Err(self.cause) } else { Ok(()) }
+        self.connect_any(&[peer])
+    }
+
+    /// Tries up to eight addresses in turn, each within the timeout, until one connects.
+    pub fn connect_any(&mut self, peers: &[SocketAddr]) -> Result {
+        self.start_connection(peers)?;
+        self.wait_for(|client| client.connect_outcome().is_some());
+        self.end_call();
+        self.connect_outcome().unwrap_or(Ok(()))
     }
 
     /// Adds two numbers, wrapping at 32 bits.
-    #[inline]
     pub fn add(&mut self, a: u32, b: u32) -> Result<u32> {
-        let draft = self.await_frame()?;
-        let draft = self.window.write_sums(draft, &mut [frame::pair(a, b)].into_iter());
-        let reply = self.exchange(draft);
-        match reply.and_then(|reply| self.window.sum(reply)) {
-            Some(sum) => Ok(sum),
-            None => {
-                let reply = self.conclude(reply)?;
-                reply.status.result().map(|()| reply.bytes.first_chunk().map_or(0, |&sum| u32::from_le_bytes(sum)))
-            }
-        }
-    }
-
-    /// Adds each of `pairs`, and gives `each` the pair's index and its sum, in any order.
-    /// If either panics, drop the client: answers still on their way would go to later calls.
-    #[inline]
-    pub fn add_many(
-        &mut self,
-        pairs: impl ExactSizeIterator<Item = (u32, u32)>,
-        mut each: impl FnMut(usize, u32),
-    ) -> Result {
-        let (mut pairs, mut result) = (pairs.map(|(a, b)| frame::pair(a, b)), self.check_open());
-        let (mut sent, mut ended) = (0, 0);
-        self.flush();
-        while ended < sent || result.is_ok() && pairs.len() > 0 {
-            if let Some((first, count, reply)) = self.window.take_own() {
-                let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
-                match reply.and_then(|reply| reply.status.result().map(|()| reply.bytes.as_chunks().0)) {
-                    Ok(sums) => {
-                        for (at, &sum) in sums.iter().enumerate() {
-                            each(first as usize + at, u32::from_le_bytes(sum));
-                        }
-                    }
-                    Err(error) => {
-                        self.counters.request_errors += count as u64;
-                        result = Err(error);
-                    }
-                }
-                ended += count;
-            } else if self.state == State::Closed {
-                result = Err(self.cause);
-                break;
-            } else if result.is_ok()
-                && pairs.len() > 0
-                && let Some(draft) = self.begin(true)
-            {
-                let draft = self.window.write_sums(draft, &mut pairs);
-                self.window.set_tag(draft, sent as u64);
-                sent += draft.requests as usize;
-                self.send(draft);
-            } else {
-                self.await_news();
-            }
-        }
-        self.leave();
-        result
+        let sum = self.call(SUM, &frame::pair(a, b), 4)?.ok()?;
+        Ok(sum.first_chunk().map_or(0, |&sum| u32::from_le_bytes(sum)))
     }
 
     /// Sends a request and waits for a reply of up to `room` bytes.
+    ///
+    /// An error of the handler is an `Ok` here, as it may carry bytes. Write `client.call(..)?.ok()?`
+    /// to get the bytes of a success only.
     pub fn call(&mut self, method: u16, request: &[u8], room: usize) -> Result<Reply<'_>> {
-        let room = self.check_request(method, request, room)?;
-        let draft = self.await_frame()?;
-        let draft = self.window.write_request(draft, method, request, room);
-        let reply = self.exchange(draft);
-        self.conclude(reply)
+        self.begin_call(method, request, room)?;
+        self.finish_call()
     }
 
-    /// The outcome of [`Self::exchange`].
-    #[inline(never)]
-    fn conclude(&mut self, reply: Option<usize>) -> Result<Reply<'_>> {
-        let reply = reply.map(|reply| self.window.reply(reply, 0)).ok_or(self.cause);
-        self.counters.request_errors += u64::from(!reply.is_ok_and(|reply| reply.status == Status::OK));
-        reply
+    /// The first half of [`Self::call`], which copies the request. That may be a polled reply, so its
+    /// loan lasts until then.
+    pub(crate) fn begin_call(&mut self, method: u16, request: &[u8], room: usize) -> Result {
+        let header = self.check_request(method, request.len(), room)?;
+        let deadline = self.next_deadline();
+        self.send_all(&[request.as_ptr().addr()]);
+        let mut draft = self.await_frame(deadline)?;
+        draft.payload(header.length).copy_from_slice(request);
+        draft.commit(header);
+        self.queue_own(draft, deadline);
+        Ok(())
+    }
+
+    /// The second half of [`Self::call`].
+    pub(crate) fn finish_call(&mut self) -> Result<Reply<'_>> {
+        self.frames.replies.end_loans(&[]);
+        self.send();
+        self.wait_for(|client| client.frames.outcome(Owner::Call).is_some());
+        self.end_call();
+        self.take_own().1
+    }
+
+    /// Adds each of `pairs`, and gives `each` the pair's index and its sum, in any order.
+    pub fn add_many(
+        &mut self,
+        pairs: impl ExactSizeIterator<Item = (u32, u32)>,
+        each: impl FnMut(usize, u32),
+    ) -> Result {
+        self.add_many_from(&[], pairs, each)
+    }
+
+    /// As [`Self::add_many`], where `pairs` reads from the addresses in `inputs`, which may be in polled replies.
+    pub(crate) fn add_many_from(
+        &mut self,
+        inputs: &[usize],
+        pairs: impl Iterator<Item = (u32, u32)>,
+        mut each: impl FnMut(usize, u32),
+    ) -> Result {
+        self.check_open()?;
+        if self.send_all(inputs) >= self.frames.free_count().max(1) {
+            self.end_call();
+            return Err(Error::State("the arrays are polled replies, and their buffers are needed; copy them first"));
+        }
+        let guard = Unwinding(self);
+        let client = &mut *guard.0;
+        let mut pairs = pairs.map(|(a, b)| frame::pair(a, b)).fuse().peekable();
+        let (mut sent, mut ended, mut result) = (0, 0, Ok(()));
+        while ended < sent || result.is_ok() && pairs.peek().is_some() {
+            if let Some(index) = client.frames.outcome(Owner::Call) {
+                let first = client.tags[index * client.tags_a_frame] as usize;
+                let (count, reply) = client.take_own();
+                match reply.and_then(Reply::ok) {
+                    Ok(sums) => {
+                        (first..).zip(sums.as_chunks().0).for_each(|(at, &sum)| each(at, u32::from_le_bytes(sum)))
+                    }
+                    Err(error) => result = result.and(Err(error)),
+                }
+                ended += count;
+                client.send_all(inputs);
+                continue;
+            }
+            let deadline = client.next_deadline();
+            let draft = if ended == sent {
+                Some(client.await_frame(deadline)?)
+            } else if result.is_ok() && pairs.peek().is_some() {
+                client.begin_frame(Owner::Call)
+            } else {
+                None
+            };
+            match draft {
+                Some(mut draft) => {
+                    draft.fill_with_sums(&mut pairs);
+                    client.tags[draft.frame * client.tags_a_frame] = sent as u64;
+                    sent += draft.requests;
+                    client.queue_own(draft, deadline);
+                    client.send();
+                }
+                None => client.wait_for(|client| client.frames.outcome(Owner::Call).is_some()),
+            }
+        }
+        result
+    }
+
+    /// When a request that starts now is given up, if it travels alone.
+    fn next_deadline(&self) -> Option<Instant> {
+        self.deadline.map(|deadline| Instant::now(&self.fabric) + deadline)
     }
 
     /// Waits for a frame that a blocking call can fill.
-    #[inline(always)]
-    fn await_frame(&mut self) -> Result<Draft> {
-        self.flush();
-        loop {
-            self.check_open().inspect_err(|_| self.leave())?;
-            match self.begin(true) {
-                Some(draft) => return Ok(draft),
-                None => self.await_news(),
-            }
+    fn await_frame(&mut self, deadline: Option<Instant>) -> Result<Draft> {
+        if let Some(draft) = self.begin_frame(Owner::Call) {
+            return Ok(draft);
+        }
+        // Frames that share end within the timeout, one way or another. Those that are alone need not.
+        let (limit, late) = match deadline {
+            Some(deadline) => (deadline, Error::Deadline),
+            None if self.frames.any_out_alone() => (Instant::now(&self.fabric) + self.clock.timeout, Error::Again),
+            None => (Instant::NEVER, Error::Again),
+        };
+        let mut draft = None;
+        self.wait_until(limit, |client| {
+            draft = client.begin_frame(Owner::Call);
+            draft.is_some() || client.connection.is_ended()
+        });
+        draft.ok_or_else(|| {
+            self.end_call();
+            self.check_open().err().unwrap_or(late)
+        })
+    }
+
+    fn queue_own(&mut self, draft: Draft, deadline: Option<Instant>) {
+        self.seal(draft);
+        if let Some(deadline) = deadline {
+            self.frames.set_deadline(draft.frame, deadline);
         }
     }
+}
 
-    /// Sends a frame of one request, and gives the buffer that its reply came in.
-    #[inline(always)]
-    fn exchange(&mut self, draft: Draft) -> Option<usize> {
-        self.send(draft);
-        let reply = loop {
-            match self.window.take_own() {
-                Some((.., reply)) => break reply,
-                None => self.await_news(),
+/// Gives up the frames of a blocking call if the caller's code panics in it, so that their answers
+/// cannot go to a later call.
+struct Unwinding<'a, F: Fabric>(&'a mut Client<F>);
+
+impl<F: Fabric> Drop for Unwinding<'_, F> {
+    fn drop(&mut self) {
+        let client = &mut *self.0;
+        for index in client.frames.indices() {
+            match (client.frames[index].owner, client.frames[index].state) {
+                (Owner::Call, State::Filling) => client.frames.discard(index),
+                (Owner::Call, _) => client.give_up(index, Failure::Cancelled),
+                _ => {}
             }
-        };
-        self.leave();
-        reply
-    }
-
-    /// Turns until something happens. The client is not closed, so something will.
-    pub(super) fn await_news(&mut self) {
-        while !self.turn(true) {}
+        }
+        while client.frames.outcome(Owner::Call).is_some() {
+            client.frames.take_outcome(Owner::Call);
+        }
+        client.end_call();
     }
 }

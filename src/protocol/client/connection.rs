@@ -1,38 +1,33 @@
-//! A client's connection: setting it up, sending and receiving on it, and ending it.
+//! A client's connection, from idle to ended. Every change of its state is in this file; `classic`
+//! only steps through the stages within one.
 
 use super::Client;
-use super::window::{Draft, Sealed};
-use crate::fabric::{Completion, Event, Fabric, NEVER, Remote, Step, Work};
-use crate::protocol::link::{Id, Link};
-use crate::wire::classic;
-use crate::wire::handshake::{self, MIN_MESSAGE, Terms};
+use super::classic::Exchange;
+use super::dial::{RETRY, Then};
+use super::layout::Layout;
+use super::traffic::post_receives;
+use crate::fabric::{Event, Fabric, Span};
+use crate::protocol::link::{Link, empty_write};
+use crate::protocol::time::{Duration, Instant};
+use crate::wire::agreement::Agreement;
+use crate::wire::{classic, handshake};
 use crate::{Error, Result};
+use core::net::SocketAddr;
 
-/// The pause between tries at an address or route that does not resolve.
-const RETRY: u64 = 100_000_000;
-
-/// Time for a classic server to post its receive. A notify that beats it is sent again after 655 ms.
-const GRACE: u64 = 3_000_000;
-
-/// The registered bytes of a classic exchange: the operands, then the sum.
-pub const CLASSIC_BYTES: usize = 12;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum State {
-    Closed,
-    /// Between tries at resolving.
-    Pausing,
-    Resolving,
-    Connecting,
-    /// Framed and connected.
-    Open,
-    /// Classic: connected, with its one sum still to send.
-    Unused,
-    /// Classic: waiting for the sum.
-    Asked,
-    /// Classic: waiting until the server has seen our goodbye. A connect before that kills it.
-    Leaving,
-    /// Classic: between connections.
+pub enum Connection<F: Fabric> {
+    /// There is none, for this reason.
+    Ended(Error),
+    /// Between tries at an address.
+    Pausing { until: Instant },
+    /// Waiting for the address and the route.
+    Resolving { link: Link<F>, deadline: Instant },
+    /// Waiting for the server's answer, with these bytes registered.
+    Connecting { link: Link<F>, deadline: Instant, registered: Span },
+    /// Connected on the framed wire.
+    Open(Link<F>),
+    /// Connected to a classic server, for one sum.
+    Classic(Exchange<F>),
+    /// Between connections to a classic server. To the caller the client is still connected.
     Parked,
 }
 
@@ -44,287 +39,279 @@ pub enum Wire {
     Framed,
 }
 
+impl<F: Fabric> Connection<F> {
+    pub fn is_ended(&self) -> bool {
+        matches!(self, Self::Ended(_))
+    }
+
+    pub fn is_resolving(&self) -> bool {
+        matches!(self, Self::Pausing { .. } | Self::Resolving { .. })
+    }
+
+    /// Whether a wait is for a completion, and so worth spinning for.
+    pub fn expects_reply(&self) -> bool {
+        match self {
+            Self::Classic(exchange) => exchange.is_asked(),
+            _ => matches!(self, Self::Open(_)),
+        }
+    }
+
+    /// When the present step is over.
+    pub fn alarm(&self) -> Instant {
+        match *self {
+            Self::Pausing { until } => until,
+            Self::Resolving { deadline, .. } | Self::Connecting { deadline, .. } => deadline,
+            Self::Classic(ref exchange) => exchange.alarm(),
+            Self::Ended(_) | Self::Open(_) | Self::Parked => Instant::NEVER,
+        }
+    }
+
+    /// Takes time that this end spent off the peer's account.
+    pub fn postpone(&mut self, spent: Duration) {
+        if let Self::Resolving { deadline, .. } | Self::Connecting { deadline, .. } = self {
+            *deadline = *deadline + spent;
+        }
+    }
+
+    /// Takes out the link, and leaves the connection parked.
+    fn take_link(&mut self) -> Option<Link<F>> {
+        match core::mem::replace(self, Self::Parked) {
+            Self::Resolving { link, .. } | Self::Connecting { link, .. } | Self::Open(link) => Some(link),
+            Self::Classic(exchange) => Some(exchange.link),
+            Self::Ended(_) | Self::Pausing { .. } | Self::Parked => None,
+        }
+    }
+}
+
 impl<F: Fabric> Client<F> {
-    /// Does what is due, and is true if anything was. If nothing was, a blocking turn spins or sleeps.
-    #[inline(never)]
-    pub(super) fn turn(&mut self, blocking: bool) -> bool {
-        let now = self.pace.enter(&mut self.fabric, blocking);
-        let mut busy = false;
-        loop {
-            // Completions come first, so that a reply that came before a disconnect counts.
-            let event = self.fabric.event();
-            while let Some(completion) = self.fabric.completion() {
-                if let Err(&cause) = self.on_completion(completion) {
-                    self.end(cause);
-                }
-                busy = true;
+    /// Fails unless the client takes requests.
+    pub(super) fn check_open(&self) -> Result {
+        match self.connection {
+            Connection::Open(_) => Ok(()),
+            Connection::Ended(cause) => Err(cause),
+            _ if self.closing => Err(Error::Closed),
+            _ if self.wire == Wire::Unknown => Err(Error::State("still connecting; poll for its completion first")),
+            _ => Ok(()),
+        }
+    }
+
+    /// How the last connect went, once that is known.
+    pub(super) fn connect_outcome(&self) -> Option<Result> {
+        match (self.wire, &self.connection) {
+            (Wire::Classic | Wire::Framed, _) => Some(Ok(())),
+            (Wire::Unknown, &Connection::Ended(cause)) => Some(Err(cause)),
+            (Wire::Unknown, _) => None,
+        }
+    }
+
+    /// Ended to resolving.
+    pub(super) fn start_connection(&mut self, peers: &[SocketAddr]) -> Result {
+        if !self.connection.is_ended() {
+            return Err(Error::State("already connected; disconnect first"));
+        }
+        if self.has_completions() {
+            return Err(Error::State("completions of the last connection wait; poll them first"));
+        }
+        self.dial.set_peers(peers)?;
+        self.wire = Wire::Unknown;
+        self.device.clear();
+        self.dial.restart(self.clock.timeout);
+        self.resolve();
+        self.connect_outcome().unwrap_or(Ok(()))
+    }
+
+    /// Starts a try. Each step's deadline starts after the call, as loading drivers is not the peer's fault.
+    fn resolve(&mut self) {
+        self.dial.generation = self.dial.generation.wrapping_add(1);
+        match self.fabric.resolve(self.dial.peer(), &self.queues) {
+            Ok(handle) => {
+                let link = Link::new(handle, 0, self.dial.generation, &self.queues);
+                self.connection = Connection::Resolving { link, deadline: self.step_deadline() };
             }
-            let Some((_, event)) = event else { break };
-            self.attempt(|client| client.on_event(event));
-            busy = true;
-        }
-        let alarm = self.alarm();
-        if now >= alarm {
-            self.attempt(|client| client.on_alarm(now));
-            busy = true;
-        }
-        if self.state != State::Open {
-            busy |= self.advance();
-        }
-        match self.state {
-            _ if !blocking => {}
-            _ if busy => self.pace.worked(),
-            State::Open | State::Asked => self.pace.idle(&mut self.fabric, now, alarm),
-            _ => self.pace.sleep(&mut self.fabric, now, alarm),
-        }
-        busy
-    }
-
-    /// When a deadline or a pause next ends.
-    #[inline]
-    pub(super) fn alarm(&self) -> u64 {
-        self.window.deadline().min(self.deadline).min(self.pause_until)
-    }
-
-    #[inline]
-    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result) {
-        if let Err(cause) = step(self) {
-            self.end(cause);
+            Err(cause) => self.try_failed(cause, self.dial.allowed),
         }
     }
 
-    /// Closes the connection and fails what is in flight.
-    #[cold]
-    pub(super) fn end(&mut self, cause: Error) {
-        let cause = self.drop_link(cause, State::Closed);
-        if let Some(draft) = self.window.take_filling() {
-            self.counters.requests += u64::from(draft.requests);
-            self.window.seal(draft);
+    fn step_deadline(&self) -> Instant {
+        Instant::now(&self.fabric) + self.dial.allowed
+    }
+
+    /// Resolving or connecting to pausing, to resolving, or to ended.
+    fn try_failed(&mut self, cause: Error, left: Duration) {
+        let cause = self.close_link(cause);
+        match self.dial.failed(cause, left, self.clock.timeout) {
+            Then::Fail(cause) => self.fail(cause),
+            _ if self.closing => self.fail(Error::Closed),
+            Then::Pause => self.connection = Connection::Pausing { until: Instant::now(&self.fabric) + RETRY },
+            Then::NextAddress => self.resolve(),
         }
-        self.window.abandon();
-        (self.cause, self.deadline, self.closing) = (cause, NEVER, false);
+    }
+
+    /// Closes the link, if there is one, and leaves the connection parked. Gives the true cause.
+    fn close_link(&mut self, cause: Error) -> Error {
+        self.connection.take_link().map_or(cause, |link| self.fabric.close(link.handle, cause))
+    }
+
+    /// Any state to ended. What is in flight fails.
+    pub(super) fn fail(&mut self, cause: Error) {
+        let cause = self.close_link(cause);
+        self.connection = Connection::Ended(cause);
+        self.closing = false;
+        self.seal_filling();
+        self.frames.fail_all();
+        self.clock.untimed = None;
         self.counters.connection_errors += u64::from(!cause.is_goodbye());
     }
 
-    fn drop_link(&mut self, cause: Error, next: State) -> Error {
-        (self.state, self.pause_until) = (next, NEVER);
-        self.link.take().map_or(cause, |link| self.fabric.close(link.handle, cause))
+    /// Starts to end the connection at the caller's wish.
+    pub(super) fn close(&mut self) {
+        self.closing = !self.connection.is_ended();
+        if self.wire == Wire::Classic {
+            self.seal_and_send();
+        }
+        self.advance();
     }
 
-    fn start_deadline(&mut self) {
-        self.deadline = self.fabric.now() + self.timeout;
-    }
-
-    /// Starts a connection to the peer.
-    pub(super) fn dial(&mut self) -> Result {
-        self.start_deadline();
-        self.resolve()
-    }
-
-    fn resolve(&mut self) -> Result {
-        (self.state, self.pause_until) = (State::Resolving, NEVER);
-        self.generation = self.generation.wrapping_add(1);
-        match self.fabric.resolve(self.peer, &self.queues) {
-            Ok(handle) => self.link = Some(Link::new(handle, 0, self.generation, &self.queues)),
-            Err(cause) => return self.on_ended(cause),
-        }
-        Ok(())
-    }
-
-    #[cold]
-    fn on_event(&mut self, event: Event<F::Link>) -> Result {
-        let Some(link) = &mut self.link else { return Ok(()) };
-        if self.state == State::Resolving {
-            self.device = self.fabric.device(Some(&link.handle));
-        }
-        match (event, self.state) {
-            (Event::Resolved, State::Resolving) => {
-                // Replies to earlier sums may wait to be polled while a classic client reconnects.
-                let local = if self.wire == Wire::Classic { self.classic } else { self.registered };
-                link.open(&mut self.fabric, local, None)?;
-                let offer = Terms { immediate: link.grant.immediate, ..self.most }.encode();
-                self.state = State::Connecting;
-                self.fabric.connect(&mut link.handle, if self.wire == Wire::Classic { &[] } else { &offer })
-            }
-            (Event::Accepted(private), State::Connecting) => self.on_accepted(&private),
-            (Event::Rejected(private), _) => Err(handshake::refused(&private)),
-            (Event::Ended(cause), _) => self.on_ended(cause),
-            (Event::Moved, _) => Err(Error::DeviceLost),
-            (Event::Request(stray, ..), _) => {
-                self.fabric.close(stray, Error::Refused);
-                Ok(())
-            }
-            (Event::Resolved | Event::Accepted(_) | Event::Stop, _) => Ok(()),
-        }
-    }
-
-    fn on_accepted(&mut self, private: &[u8]) -> Result {
-        let Some(link) = &mut self.link else { return Ok(()) };
-        self.remote = classic::buffer(private).ok_or(Error::Protocol("an accept with no buffer"))?;
-        let answer = Terms::decode(private.get(classic::ACCEPT..).unwrap_or_default())?;
-        let offer = Terms { immediate: link.grant.immediate, ..self.most };
-        if answer.is_some_and(|terms| self.wire == Wire::Classic || terms.meet(offer) != terms) {
-            return Err(Error::Protocol("an answer beyond the offer"));
-        }
-        self.fabric.establish(&mut link.handle)?;
-        if answer.is_some() && !link.grant.immediate {
-            // On iWARP the server may not probe us until we have sent something.
-            link.probe(&mut self.fabric, self.classic, false)?;
-        }
-        if self.wire == Wire::Unknown {
-            self.wire = if answer.is_some() { Wire::Framed } else { Wire::Classic };
-            self.terms = answer.unwrap_or(Terms { frames: 1, message: MIN_MESSAGE, immediate: false });
-            self.window.reset(self.terms);
-        }
-        self.state = if answer.is_some() { State::Open } else { State::Unused };
-        self.deadline = NEVER;
-        if answer.is_none() {
-            self.pause_until = self.fabric.now() + GRACE;
-        }
-        self.counters.connections += 1;
-        if self.closing && answer.is_some() { Err(Error::Closed) } else { Ok(()) }
-    }
-
-    fn on_ended(&mut self, cause: Error) -> Result {
-        match (self.state, cause) {
-            (State::Resolving, Error::Unreachable) | (State::Connecting, Error::Stale) => {
-                self.drop_link(cause, State::Pausing);
-                self.pause_until = self.fabric.now() + RETRY;
-            }
-            (State::Leaving, _) | (State::Unused, Error::Disconnected) => {
-                self.deadline = NEVER;
-                self.drop_link(cause, State::Parked);
-            }
-            _ => return Err(cause),
-        }
-        Ok(())
-    }
-
-    #[cold]
-    fn on_alarm(&mut self, now: u64) -> Result {
-        let late = now >= self.deadline.min(self.window.deadline());
-        match self.state {
-            State::Pausing if !late => self.resolve(),
-            State::Unused if !late => {
-                self.pause_until = NEVER;
-                Ok(())
-            }
-            State::Pausing | State::Resolving => Err(Error::Unreachable),
-            State::Leaving if now < self.window.deadline() => self.on_ended(Error::Timeout),
-            _ => Err(Error::Timeout),
-        }
-    }
-
-    /// Takes the step that a waiting classic sum, or a wish to close, calls for. True if it did.
-    #[cold]
+    /// Takes the step that a wish to close, or a waiting classic sum, calls for. True if it did.
     pub(super) fn advance(&mut self) -> bool {
-        let sum = if self.wire == Wire::Classic { self.window.lone_sum() } else { None };
-        match self.state {
-            State::Unused if self.pause_until != NEVER => return false,
-            // The original server waits for ever on a client that leaves without a sum.
-            State::Unused if sum.is_some() || self.closing => self.attempt(|client| client.ask(sum)),
-            State::Open | State::Parked | State::Pausing | State::Resolving if self.closing => {
-                self.end(Error::Closed);
+        match self.connection {
+            Connection::Classic(_) => return self.advance_classic(),
+            // The original server does not survive a connect that is cut short.
+            Connection::Ended(_) | Connection::Connecting { .. } => return false,
+            _ if self.closing => self.fail(Error::Closed),
+            Connection::Parked if self.frames.expected() > 0 => {
+                self.dial.restart(self.clock.timeout);
+                self.resolve();
             }
-            State::Parked if sum.is_some() => self.attempt(Self::dial),
             _ => return false,
         }
         true
     }
 
-    /// Sends a classic connection's sum, or 0 + 0.
-    #[allow(unsafe_code)]
-    fn ask(&mut self, sum: Option<(u32, u32)>) -> Result {
-        let Some(link) = &mut self.link else { return Ok(()) };
-        let ((a, b), operands) = (sum.unwrap_or_default(), self.classic.part(0, 8));
-        // SAFETY: the link wiped these bytes, and has posted nothing yet.
-        unsafe { operands.bytes_mut() }.copy_from_slice(&classic::request(a, b));
-        link.receive(&mut self.fabric, 0, self.classic.part(8, 4))?;
-        let (write, send) = (Some((operands, self.remote)), Some(operands.part(4, 1)));
-        link.post(&mut self.fabric, 0, Work { write, send, ..Work::default() })?;
-        self.state = State::Asked;
-        self.start_deadline();
-        Ok(())
-    }
-
-    /// Sends the filling frame, if there is one.
-    #[inline]
-    pub(super) fn flush(&mut self) {
-        if let Some(draft) = self.window.take_filling() {
-            self.send(draft);
+    pub(super) fn on_event(&mut self, event: Event<F::Link>) {
+        if let Connection::Resolving { link, .. } = &self.connection {
+            self.device = self.fabric.link_device(&link.handle);
         }
-    }
-
-    #[inline(never)]
-    pub(super) fn send(&mut self, draft: Draft) {
-        let Sealed { label, span, reply } = self.window.seal(draft);
-        self.counters.frames += 1;
-        self.counters.requests += u64::from(draft.requests);
-        self.counters.bytes_sent += span.size() as u64;
-        let (index, mut result) = (draft.index(), Ok(()));
-        if let (State::Open, Some(link)) = (self.state, &mut self.link) {
-            let offset = label.buffer() * self.window.frame_size();
-            let to = Remote { address: self.remote.address.wrapping_add(offset as u64), ..self.remote };
-            let work = Work {
-                write: Some((span, to)),
-                immediate: self.terms.immediate.then_some(label.0),
-                send: (!self.terms.immediate).then(|| span.first(4)),
-                ..Work::default()
-            };
-            result = (link.receive(&mut self.fabric, reply.0, reply.1))
-                .and_then(|()| link.post(&mut self.fabric, index, work));
-        }
-        // The clock is read after the post, so a process stopped in between misses no deadline.
-        self.window.set_deadline(index, self.fabric.now() + self.timeout);
-        match result {
-            Err(&cause) => self.end(cause),
-            Ok(()) if self.state != State::Open => _ = self.advance(),
-            Ok(()) => {}
-        }
-    }
-
-    #[inline]
-    fn on_completion(&mut self, completion: Completion) -> Step {
-        let id = Id::unpack(completion.id);
-        let Some(link) = self.link.as_mut().filter(|link| link.owns(id)) else { return Ok(()) };
-        if self.state != State::Open {
-            return self.on_classic_completion(id, completion);
-        }
-        completion.error.map_or(Ok(()), Err)?;
-        // A frame flies until both its reply and its signal have come. So when the window is full,
-        // a completion is always still to come.
-        let index = if id.entries > 0 {
-            link.sent(id);
-            id.buffer.into()
-        } else if completion.immediate.is_some() {
-            return Err(&Error::Protocol("a write in place of a reply"));
-        } else {
-            self.counters.bytes_received += u64::from(completion.length);
-            self.window.land(id.buffer.into(), completion.length as usize)?
+        let result = match (event, &self.connection) {
+            (Event::Request(stray, ..), _) => {
+                self.fabric.close(stray, Error::Refused);
+                Ok(())
+            }
+            (_, Connection::Ended(_) | Connection::Pausing { .. } | Connection::Parked) => Ok(()),
+            (Event::Resolved, Connection::Resolving { .. }) => self.on_resolved(),
+            (Event::Accepted(private), &Connection::Connecting { registered, .. }) => {
+                self.on_accepted(&private, registered)
+            }
+            (Event::Resolved | Event::Accepted(_) | Event::Stop, _) => Ok(()),
+            (Event::Rejected(private), _) => Err(handshake::refused(&private)),
+            (Event::Moved, _) => Err(Error::DeviceLost),
+            (Event::Ended(cause), _) => Err(cause),
         };
-        if !link.busy.has(index) {
-            self.window.finish(index);
+        if let Err(cause) = result {
+            self.on_link_ended(cause);
+        }
+    }
+
+    fn on_link_ended(&mut self, cause: Error) {
+        match self.connection {
+            Connection::Resolving { deadline, .. } => self.try_failed(cause, deadline - Instant::now(&self.fabric)),
+            // A request that has left may have been seen, so only a stale one is sent again.
+            Connection::Connecting { deadline, .. } if cause == Error::Stale => {
+                self.try_failed(cause, deadline - Instant::now(&self.fabric));
+            }
+            Connection::Connecting { .. } => self.try_failed(cause, Duration::ZERO),
+            Connection::Classic(ref exchange) if exchange.is_spent_by(cause) => _ = self.close_link(cause),
+            _ => self.fail(cause),
+        }
+    }
+
+    pub(super) fn on_connection_alarm(&mut self, now: Instant) {
+        if now < self.connection.alarm() {
+            return;
+        }
+        match &mut self.connection {
+            Connection::Pausing { .. } => self.resolve(),
+            Connection::Resolving { .. } => self.on_link_ended(Error::Unreachable),
+            Connection::Classic(exchange) if exchange.is_pausing() => exchange.end_pause(),
+            _ => self.on_link_ended(Error::Timeout),
+        }
+    }
+
+    /// Resolving to connecting.
+    fn on_resolved(&mut self) -> Result {
+        let Connection::Resolving { link, .. } = &mut self.connection else { return Ok(()) };
+        // Replies to earlier sums may wait to be polled while a classic client connects again.
+        let small = self.wire == Wire::Classic || self.dial.shortage.is_some();
+        let registered = if small { self.layout.classic } else { self.pages };
+        registered.wipe();
+        match link.open(&mut self.fabric, registered, None) {
+            Err(shortage @ Error::LockedMemory { .. }) if registered.size() > self.fabric.page_size() => {
+                self.dial.shortage = Some(shortage);
+                self.close_link(shortage);
+                self.resolve();
+                return Ok(());
+            }
+            opened => opened?,
+        }
+        self.own.immediate = link.grant.immediate;
+        let offer = self.own.encode_offer();
+        self.fabric.connect(&mut link.handle, if self.wire == Wire::Classic { &[] } else { &offer })?;
+        if let Some(link) = self.connection.take_link() {
+            self.connection = Connection::Connecting { link, deadline: self.step_deadline(), registered };
         }
         Ok(())
     }
 
-    #[cold]
-    fn on_classic_completion(&mut self, id: Id, completion: Completion) -> Step {
-        let (State::Asked, Some(link)) = (self.state, &mut self.link) else { return Ok(()) };
-        completion.error.map_or(Ok(()), Err)?;
-        if id.entries > 0 {
-            return Ok(());
+    /// Connecting to open, or to classic.
+    fn on_accepted(&mut self, private: &[u8], registered: Span) -> Result {
+        let answer = Agreement::decode_accept(private);
+        // Where accepts are padded, a key of 0 may be only padding. An answer after it shows that it is not.
+        let is_whole = !self.own.immediate || answer != Ok(None);
+        let buffer = if is_whole { classic::buffer_with_any_key(private) } else { classic::buffer(private) };
+        self.remote = buffer.ok_or(Error::Protocol("an accept with no buffer"))?;
+        let answer = answer?;
+        if answer.is_some_and(|answer| self.wire == Wire::Classic || !self.own.allows(answer)) {
+            return Err(Error::Protocol("an answer beyond the offer"));
         }
-        if completion.length != 4 || completion.immediate.is_some() {
-            return Err(&Error::Protocol("a sum that is not four bytes"));
+        if self.wire == Wire::Unknown {
+            self.agree(answer.unwrap_or(Agreement::CLASSIC), registered)?;
         }
-        let mut sum = [0; 4];
-        self.classic.snapshot(8, &mut sum);
-        self.counters.bytes_received += 4;
-        self.window.land_lone_sum(u32::from_be_bytes(sum));
-        self.fabric.disconnect(&mut link.handle);
-        self.state = State::Leaving;
-        self.start_deadline();
+
+        let Connection::Connecting { link, .. } = &mut self.connection else { return Ok(()) };
+        if answer.is_some() {
+            // A draining server says goodbye as soon as it can.
+            post_receives(&mut self.fabric, link, &mut self.frames)?;
+        }
+        self.fabric.establish(&mut link.handle)?;
+        if answer.is_some() && !link.grant.immediate {
+            // On iWARP the server may not send until we have.
+            link.post(&mut self.fabric, 0, empty_write(self.layout.classic))?;
+        }
+        let (Some(link), now) = (self.connection.take_link(), Instant::now(&self.fabric)) else { return Ok(()) };
+        (self.wire, self.connection) = match answer {
+            Some(_) => (Wire::Framed, Connection::Open(link)),
+            None => (Wire::Classic, Connection::Classic(Exchange::new(link, now))),
+        };
+        self.dial.succeeded();
+        self.clock.restart(now);
+        self.counters.connections += 1;
+        self.advance();
+        Ok(())
+    }
+
+    /// Lays the buffers out for the server's answer, and keeps only those locked.
+    fn agree(&mut self, answer: Agreement, registered: Span) -> Result {
+        let Connection::Connecting { link, .. } = &mut self.connection else { return Ok(()) };
+        (self.agreed, self.remote_stride) = (answer.meet(self.own), answer.request_frame());
+        self.layout = Layout::new(self.pages, self.own, self.agreed);
+        let needed = self.layout.whole;
+        if let Some(shortage) = self.dial.shortage.take() {
+            needed.wipe();
+            self.fabric.register(&mut link.handle, needed)?.then_some(()).ok_or(shortage)?;
+        } else if needed.size() + self.fabric.page_size() <= registered.size() {
+            self.fabric.register(&mut link.handle, needed)?;
+        }
+        self.frames.reset(self.agreed.frames, self.layout.replies);
         Ok(())
     }
 }

@@ -1,31 +1,69 @@
-//! The client, as its callers see it.
+//! The client.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `mod`, `submitting`, `blocking` | the public calls |
+//! | `connection`, `dial` | the connection's states, and the addresses that it tries |
+//! | `classic` | a sum a connection, and sparing the original server |
+//! | `frames`, `replies` | the states of frames and of reply buffers |
+//! | `layout` | where the buffers lie |
+//! | `packing`, `delivery` | requests into a frame, and replies out of one |
+//! | `traffic` | posts and completions |
+//! | `clock` | deadlines, probes and waiting |
 
 mod blocking;
+mod classic;
+mod clock;
 mod connection;
-mod window;
+mod delivery;
+mod dial;
+mod frames;
+mod layout;
+mod packing;
+mod replies;
+mod submitting;
+mod traffic;
 
-use super::link::Link;
 use super::pace::Pace;
-use super::{Counters, queues, terms};
-use crate::fabric::{Fabric, NEVER, Name, Queues, Remote, Span};
-use crate::wire::frame::{SUM, Status};
-use crate::wire::handshake::Terms;
+use super::time::Duration;
+use super::{Counters, most};
+use crate::fabric::{Fabric, Name, Queues, Remote, Span};
+use crate::memory::{Table, page_unit};
+use crate::wire::agreement::Agreement;
+use crate::wire::frame::Status;
 use crate::{Error, Memory, Options, Result};
-use connection::{CLASSIC_BYTES, State, Wire};
-use core::net::{Ipv4Addr, SocketAddr};
-use window::{Draft, Window};
+use clock::Clock;
+use connection::{Connection, Wire};
+use core::net::SocketAddr;
+use delivery::Cursor;
+use dial::Dial;
+use frames::{Frames, Owner};
+use layout::Layout;
+use packing::Draft;
+use submitting::Reservation;
 
-/// What a server answered.
+/// The most submitted requests in one frame.
+const MOST_TAGS: usize = 512;
+
+/// What a server answered, which may be an error of its handler.
+///
+/// `Ok(reply)` only means that an answer came. [`Reply::ok`] turns the handler's error into an `Err` too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "the handler may have failed; call `ok()`, or look at `status`"]
 pub struct Reply<'a> {
     /// How the request went.
     pub status: Status,
-    /// The reply's bytes.
+    /// The reply's bytes. A handler's error may carry some too.
     pub bytes: &'a [u8],
 }
 
-impl Reply<'_> {
+impl<'a> Reply<'a> {
     const EMPTY: Self = Self { status: Status::OK, bytes: &[] };
+
+    /// The bytes of a success, or else the error that the status stands for.
+    pub fn ok(self) -> Result<&'a [u8]> {
+        self.status.result().map(|()| self.bytes)
+    }
 }
 
 /// One connection to a server, framed or classic.
@@ -35,97 +73,124 @@ impl Reply<'_> {
 ///
 /// Dropping it does not wait, except to finish a connect or a classic exchange, which the original
 /// server does not survive having cut short.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/loopback.rs"));
+/// # fn main() -> sumrdma::Result {
+/// # let (fabric, address) = loopback::server_with(())?;
+/// use sumrdma::{Client, Error, Options};
+///
+/// let options = Options::default();
+/// let memory = vec![0; Client::<loopback::Loopback>::bytes(&options, 4096)?].leak();
+/// let mut client = Client::new(fabric, memory, &options)?;
+/// client.connect(address)?;
+/// assert_eq!(client.add(123, 456)?, 579);
+/// assert_eq!(client.call(7, b"hello", 64)?.ok(), Err(Error::UnknownMethod));
+/// # Ok(()) }
+/// ```
 pub struct Client<F: Fabric> {
     fabric: F,
     pace: Pace,
-    window: Window,
-    link: Option<Link<F>>,
-    state: State,
-    wire: Wire,
-    /// Our own limits, and those agreed on.
-    most: Terms,
-    terms: Terms,
-    remote: Remote,
-    queues: Queues,
-    /// All registered memory, and the part of it that classic exchanges use.
-    registered: Span,
-    classic: Span,
-    peer: SocketAddr,
-    device: Name,
-    generation: u32,
-    timeout: u64,
-    /// When the step of setting up or leaving must be over.
-    deadline: u64,
-    pause_until: u64,
-    /// Why the client is closed.
-    cause: Error,
+    clock: Clock,
+    connection: Connection<F>,
+    dial: Dial,
+    /// Whether the caller has asked for the connection to end.
     closing: bool,
+    device: Name,
+    queues: Queues,
+
+    /// What this end can do, and what it may do with the latest server.
+    own: Agreement,
+    agreed: Agreement,
+    wire: Wire,
+    /// The server's first buffer, and the distance to each next one.
+    remote: Remote,
+    remote_stride: usize,
+
+    /// All memory for buffers, and how the latest connection uses it.
+    pages: Span,
+    layout: Layout,
+    frames: Frames,
+    filling: Option<Draft>,
+    reservation: Option<Reservation>,
+    /// The tags of submitted requests, so many for each frame.
+    tags: Table<u64>,
+    tags_a_frame: usize,
+    cursor: Cursor,
     connect_tag: Option<u64>,
     disconnect_tag: Option<u64>,
+
+    /// The deadline of later requests, if they travel alone.
+    deadline: Option<Duration>,
+    /// Whether the caller has ever flushed, and so sends what is queued before it sleeps.
+    flushes: bool,
     counters: Counters,
+}
+
+/// Each request takes at least a word of its frame.
+fn tags_a_frame(own: Agreement) -> usize {
+    MOST_TAGS.min(own.request_frame() / 8)
 }
 
 impl<F: Fabric> Client<F> {
     /// The memory that a client needs, at any alignment.
     pub fn bytes(options: &Options, page_size: usize) -> Result<usize> {
         options.check()?;
-        let (buffers, tags) = Window::bytes(terms(options));
-        Ok(page_size + (buffers + CLASSIC_BYTES).next_multiple_of(page_size) + tags)
+        let (own, page) = (most(options), page_unit(page_size)?);
+        let tables = Frames::bytes(own.frames) + Table::<u64>::bytes((own.frames + 1) * tags_a_frame(own));
+        Ok(page + Layout::bytes(own, own).next_multiple_of(page) + tables)
     }
 
     /// Makes a client that is not yet connected.
     pub fn new(fabric: F, memory: impl Into<Memory>, options: &Options) -> Result<Self> {
         options.check()?;
-        let (mut memory, most, page) = (memory.into(), terms(options), fabric.page_size());
-        let buffers = Window::bytes(most).0;
-        let pages = memory.take((buffers + CLASSIC_BYTES).next_multiple_of(page), page)?;
+        let (mut memory, own, page) = (memory.into(), most(options), page_unit(fabric.page_size())?);
+        let pages = memory.take(Layout::bytes(own, own).next_multiple_of(page), page)?;
+        let layout = Layout::new(pages, own, own);
+        let mut tags = Table::new(&mut memory, (own.frames + 1) * tags_a_frame(own))?;
+        tags.refill(0, usize::MAX);
         Ok(Self {
             fabric,
             pace: Pace::new(options),
-            window: Window::new(&mut memory, pages.part(0, buffers), most)?,
-            link: None,
-            state: State::Closed,
-            wire: Wire::Unknown,
-            most,
-            terms: most,
-            remote: Remote::default(),
-            queues: queues(options, 1),
-            registered: pages,
-            classic: pages.part(buffers, CLASSIC_BYTES),
-            peer: (Ipv4Addr::UNSPECIFIED, 0).into(),
-            device: Name::new(),
-            generation: 0,
-            timeout: options.timeout_ns(),
-            deadline: NEVER,
-            pause_until: NEVER,
-            cause: Error::State("not connected; connect first"),
+            clock: Clock::new(options),
+            connection: Connection::Ended(Error::State("not connected; connect first")),
+            dial: Dial::new(),
             closing: false,
+            device: Name::new(),
+            // Two send entries a frame, and some for posts that are not yet signalled.
+            queues: Queues { links: 1, sends: 2 * options.frames + 8, receives: options.frames + 2 },
+            own,
+            agreed: own,
+            wire: Wire::Unknown,
+            remote: Remote::default(),
+            remote_stride: 0,
+            pages,
+            layout,
+            frames: Frames::new(&mut memory, own.frames, layout.replies)?,
+            filling: None,
+            reservation: None,
+            tags,
+            tags_a_frame: tags_a_frame(own),
+            cursor: Cursor::default(),
             connect_tag: None,
             disconnect_tag: None,
+            deadline: None,
+            flushes: false,
             counters: Counters::default(),
         })
     }
 
     /// Starts to connect. The outcome comes from [`Self::poll`], with `tag`.
     pub fn submit_connect(&mut self, peer: SocketAddr, tag: u64) -> Result {
-        self.start(peer)?;
-        self.connect_tag = Some(tag);
-        self.leave();
-        Ok(())
+        self.submit_connect_any(&[peer], tag)
     }
 
-    fn start(&mut self, peer: SocketAddr) -> Result {
-        if self.state != State::Closed {
-            return Err(Error::State("already connected; disconnect first"));
-        }
-        if self.has_completions() {
-            return Err(Error::State("completions of the last connection wait; poll them first"));
-        }
-        if peer.ip().is_unspecified() || peer.port() == 0 {
-            return Err(Error::Address("a client needs a host and a port above 0; write HOST[:PORT]"));
-        }
-        (self.peer, self.wire, self.device) = (peer, Wire::Unknown, Name::new());
-        self.dial().inspect_err(|&cause| self.end(cause))
+    /// As [`Self::submit_connect`], trying up to eight addresses in turn.
+    pub fn submit_connect_any(&mut self, peers: &[SocketAddr], tag: u64) -> Result {
+        self.start_connection(peers)?;
+        self.connect_tag = Some(tag);
+        self.end_call();
+        Ok(())
     }
 
     /// Starts to end the connection. What is in flight fails; then `tag` comes from [`Self::poll`].
@@ -134,99 +199,72 @@ impl<F: Fabric> Client<F> {
             return Err(Error::State("already disconnecting; poll for its completion"));
         }
         self.disconnect_tag = Some(tag);
-        self.hang_up();
-        self.leave();
+        self.close();
+        self.end_call();
         Ok(())
     }
 
-    fn hang_up(&mut self) {
-        self.closing = self.state != State::Closed;
-        if self.wire == Wire::Classic {
-            self.flush();
-        }
-        self.advance();
+    /// Sends what is queued now, without waiting for anything.
+    ///
+    /// After the first flush, a submit no longer makes the descriptor readable. So flush or poll before
+    /// you sleep.
+    pub fn flush(&mut self) -> Result {
+        self.flushes = true;
+        self.send_all(&[]);
+        self.end_call();
+        self.check_open()
     }
 
-    /// Queues a copy of a request, without blocking. It leaves when its frame is full, or at the
-    /// next poll or blocking call. [`Error::Again`] means that a completion must be polled first.
-    #[inline]
-    pub fn submit(&mut self, method: u16, request: &[u8], room: usize, tag: u64) -> Result {
-        if method == SUM
-            && room >= 4
-            && let Ok(pair) = request.try_into()
-            && let Some(full) = self.window.extend_run(pair, tag)
-        {
-            if full {
-                self.flush_and_leave();
-            }
-            return Ok(());
-        }
-        self.submit_record(method, request, room, tag)
-    }
-
-    #[inline(never)]
-    fn submit_record(&mut self, method: u16, request: &[u8], room: usize, tag: u64) -> Result {
-        let room = self.check_request(method, request, room)?;
-        let mut full = self.window.push(method, request, room, tag);
-        if full.is_none() {
-            self.flush();
-            if let Some(draft) = self.begin(false) {
-                self.window.fill(draft);
-                full = self.window.push(method, request, room, tag);
-            }
-        }
-        if full == Some(true) {
-            self.flush_and_leave()
-        } else {
-            self.leave()
-        }
-        if full.is_some() { Ok(()) } else { self.check_open().and(Err(Error::Again)) }
-    }
-
-    #[inline(never)]
-    fn flush_and_leave(&mut self) {
-        self.flush();
-        self.leave();
-    }
-
-    /// Does what is due, without blocking, and gives `each` up to `limit` completions with their
-    /// tags. Returns their number.
-    #[inline]
+    /// Sends what is queued, does what is due, and gives `each` up to `limit` completions with their
+    /// tags, without blocking. Returns their number.
     pub fn poll(&mut self, limit: usize, mut each: impl FnMut(u64, Result<Reply<'_>>)) -> usize {
-        self.flush();
-        self.turn(false);
+        self.send_all(&[]);
+        self.pace.begin_poll(&mut self.fabric);
+        // A client that has just had its last reply has no deadline to watch, and no event to fear.
+        if !self.take_completions() || self.frames.any_out() || self.wire != Wire::Framed || self.pace.watched {
+            self.take_events_and_alarms();
+        }
+
         let mut count = 0;
         if limit > 0
-            && self.is_settled()
+            && let Some(outcome) = self.connect_outcome()
             && let Some(tag) = self.connect_tag.take()
         {
-            each(tag, if self.wire == Wire::Unknown { Err(self.cause) } else { Ok(Reply::EMPTY) });
             count += 1;
+            each(tag, outcome.map(|()| Reply::EMPTY));
         }
-        let (delivered, failed) = self.window.deliver(limit - count, self.cause, &mut each);
-        self.counters.request_errors += failed as u64;
-        count += delivered;
+        while count < limit
+            && let Some((tag, reply)) = self.next_completion()
+        {
+            count += 1;
+            each(tag, reply);
+        }
         if count < limit
-            && self.state == State::Closed
+            && self.connection.is_ended()
             && let Some(tag) = self.disconnect_tag.take()
         {
-            each(tag, Ok(Reply::EMPTY));
             count += 1;
+            each(tag, Ok(Reply::EMPTY));
         }
-        self.leave();
+        self.end_call();
         count
     }
 
     /// The descriptor that is readable when [`Self::poll`] has work. It outlives connections.
     pub fn descriptor(&mut self) -> i32 {
         self.pace.watched = true;
-        self.leave();
+        self.end_call();
         self.fabric.descriptor()
     }
 
-    /// The agreed message size; 0 unless connected on the framed wire.
+    /// The largest request, as agreed; 0 unless connected on the framed wire.
     pub fn message_size(&self) -> usize {
-        if self.state == State::Open { self.terms.message } else { 0 }
+        if let Connection::Open(_) = self.connection { self.agreed.request } else { 0 }
+    }
+
+    /// The largest reply, as agreed; 0 unless connected on the framed wire.
+    pub fn reply_size(&self) -> usize {
+        if let Connection::Open(_) = self.connection { self.agreed.reply } else { 0 }
     }
 
     /// The device of the latest connection; empty until it is known.
@@ -239,69 +277,18 @@ impl<F: Fabric> Client<F> {
         self.counters
     }
 
-    #[inline]
-    fn check_open(&self) -> Result {
-        match self.state {
-            State::Open => Ok(()),
-            State::Closed => Err(self.cause),
-            _ if self.closing => Err(Error::Closed),
-            _ if self.wire == Wire::Unknown => Err(Error::State("still connecting; poll for its completion first")),
-            _ => Ok(()),
-        }
-    }
-
-    /// Checks a request, and gives the room to reserve for its reply.
-    fn check_request(&self, method: u16, request: &[u8], room: usize) -> Result<usize> {
-        self.check_open()?;
-        match method {
-            SUM if request.len() == 8 && room >= 4 => Ok(4),
-            SUM => Err(Error::Argument("method 0 is the sum; give it 8 bytes and room for 4, or use another")),
-            _ if self.wire == Wire::Classic => Err(Error::Classic),
-            _ if request.len() > self.terms.message => Err(Error::RequestTooBig(self.terms.message)),
-            _ => Ok(room.min(self.terms.message)),
-        }
-    }
-
-    /// Starts a frame, if one can be sent.
-    #[inline(always)]
-    fn begin(&mut self, blocking: bool) -> Option<Draft> {
-        let room = match self.state {
-            State::Open => self.link.as_ref().is_some_and(Link::has_room),
-            state => state != State::Closed,
-        };
-        if room { self.window.begin(blocking) } else { None }
-    }
-
-    /// Whether the last connect has an outcome.
-    fn is_settled(&self) -> bool {
-        self.wire != Wire::Unknown || self.state == State::Closed
-    }
-
+    /// Whether a poll would give a completion.
     fn has_completions(&self) -> bool {
-        self.window.has_completions()
-            || self.connect_tag.is_some() && self.is_settled()
-            || self.disconnect_tag.is_some() && self.state == State::Closed
-    }
-
-    #[inline]
-    fn leave(&mut self) {
-        if self.pace.watched {
-            self.set_descriptor();
-        }
-    }
-
-    #[inline(never)]
-    fn set_descriptor(&mut self) {
-        let alarm = if self.window.is_filling() || self.has_completions() { 0 } else { self.alarm() };
-        self.pace.leave(&mut self.fabric, alarm);
+        self.frames.outcome(Owner::Poll).is_some()
+            || self.connect_tag.is_some() && self.connect_outcome().is_some()
+            || self.disconnect_tag.is_some() && self.connection.is_ended()
     }
 }
 
 impl<F: Fabric> Drop for Client<F> {
     fn drop(&mut self) {
-        self.hang_up();
-        while self.state != State::Closed {
-            self.await_news();
-        }
+        self.close();
+        self.frames.replies.end_loans(&[]);
+        self.wait_for(|client| client.connection.is_ended());
     }
 }

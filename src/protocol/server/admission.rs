@@ -1,131 +1,172 @@
-//! How connections begin and end: accepting, refusing, sweeping for dead peers, and releasing.
+//! How connections begin and end: admitting, joining, refusing and closing.
 
-use super::session::{self, Session};
-use super::{Change, Connection, Control, Handler, Peer, Server, slot_bytes};
-use crate::fabric::{Event, Fabric, LISTENER, NEVER, Remote};
+use super::frames::State;
+use super::session::{Phase, Session};
+use super::{Change, Connection, Control, Handler, Peer, Server, Stage};
+use crate::fabric::{Fabric, Remote, Span};
 use crate::protocol::link::Link;
-use crate::wire::classic;
-use crate::wire::handshake::{self, MIN_MESSAGE, Terms};
+use crate::protocol::time::Instant;
+use crate::wire::agreement::Agreement;
+use crate::wire::{classic, handshake};
 use crate::{Error, Result};
 use core::net::SocketAddr;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
-/// Sweeps in one timeout. Silence is counted in sweeps, not read from the clock, so that a server
-/// that was itself held up blames nobody.
-const SWEEPS: u8 = 4;
+/// The most bytes of a slot that one turn wipes. That also faults the pages in, which is most of the
+/// cost of registering them.
+const WIPE_A_TURN: usize = 1 << 20;
 
-/// What a classic connection needs.
-const CLASSIC: Terms = Terms { frames: 1, message: MIN_MESSAGE, immediate: false };
+/// The last generation that any server of this process has given out, so that a connection or a ticket
+/// of one server matches nothing on another.
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+fn next_generation(now: Instant) -> u32 {
+    // Starting from the clock also sets this copy of the library apart from others.
+    let next = |last: u32| if last == 0 { now.nanoseconds() as u32 } else { last.wrapping_add(1) }.max(1);
+    let (Ok(last) | Err(last)) = GENERATION.fetch_update(Relaxed, Relaxed, |last| Some(next(last)));
+    next(last)
+}
 
 impl<F: Fabric> Server<F> {
-    /// Fails only if the listener is lost.
-    #[cold]
-    pub(super) fn on_event(&mut self, slot: u16, event: Event<F::Link>, handler: &mut impl Handler<F>) -> Result {
-        match (slot, event) {
-            (_, Event::Request(link, address, private)) => self.on_request(link, address, &private, handler),
-            (_, Event::Stop) => self.stopping = true,
-            (LISTENER, Event::Ended(cause)) => {
-                return self.address.take().map_or(Ok(()), |_| Err(cause));
-            }
-            (LISTENER, Event::Moved) => {
-                return self.address.take().map_or(Ok(()), |address| self.listen(address));
-            }
-            (_, Event::Ended(cause)) => self.release(slot.into(), cause, handler),
-            (_, Event::Moved) => self.release(slot.into(), Error::DeviceLost, handler),
-            (_, Event::Rejected(_)) => self.release(slot.into(), Error::Disconnected, handler),
-            // A connection is served from its accept on: a request may overtake this news.
-            (_, Event::Resolved | Event::Accepted(_)) => {}
-        }
-        Ok(())
-    }
-
-    fn on_request(&mut self, link: F::Link, address: SocketAddr, offer: &[u8], handler: &mut impl Handler<F>) {
-        let device = self.fabric.device(Some(&link));
-        let mut peer = Peer { connection: Connection::default(), address, device: &device };
-        let admitted = Terms::decode(offer).and_then(|offer| {
-            let connection = self.slots.vacancy().ok_or(Error::ServerFull)?;
-            handler.admit(Control(self), peer).then_some((connection, offer)).ok_or(Error::Refused)
-        });
-        let accepted = match admitted {
-            Ok((connection, offer)) => self.accept(link, connection, address, offer),
-            Err(cause) => Err((link, cause)),
-        };
-        let change = match accepted {
-            Ok(connection) => {
-                peer.connection = connection;
-                self.counters.connections += 1;
-                self.next_sweep = self.next_sweep.min(self.fabric.now() + self.timeout / u64::from(SWEEPS));
-                Change::Connected
-            }
-            Err((mut link, cause)) => {
-                self.fabric.reject(&mut link, &handshake::refusal(cause));
-                self.fabric.close(link, cause);
-                self.counters.refusals += 1;
-                Change::Refused(cause)
-            }
-        };
-        handler.change(Control(self), peer, change);
-    }
-
-    fn accept(
+    /// Gives a peer that wants to connect a slot and a place in the line, or refuses it.
+    pub(super) fn on_request(
         &mut self,
         link: F::Link,
-        connection: Connection,
         address: SocketAddr,
-        offer: Option<Terms>,
-    ) -> core::result::Result<Connection, (F::Link, Error)> {
-        let (exposed, local) = slot_bytes(self.most, self.fabric.page_size());
-        let start = connection.slot as usize * (exposed + local);
-        let terms = offer.map_or(CLASSIC, |offer| offer.meet(self.most));
-        let used = session::bytes(terms);
-        let local = self.pages.part(start + exposed, used.1);
-        let exposed = self.pages.part(start, if offer.is_some() { used.0 } else { 8 });
-        let link = Link::new(link, connection.slot as u16, connection.generation, &self.queues);
-        let mut session = Session::new(link, connection, address, offer.is_none(), terms, (exposed, local));
-        let accepted = session.link.open(&mut self.fabric, local, Some(exposed)).and_then(|()| {
-            (0..terms.frames).try_for_each(|_| session.receive(&mut self.fabric))?;
-            let grant = session.link.grant;
-            let buffer =
-                classic::accept(Remote { address: exposed.start().expose_provenance() as u64, key: grant.key });
-            let answer = [buffer, Terms { immediate: terms.immediate && grant.immediate, ..terms }.encode()];
-            let private = answer[..if session.classic { 1 } else { 2 }].as_flattened();
-            self.fabric.accept(&mut session.link.handle, private)
-        });
-        if let Err(cause) = accepted {
-            return Err((session.link.handle, cause));
-        }
-        self.slots.fill(session);
-        Ok(connection)
+        offer: &[u8],
+        handler: &mut impl Handler<F>,
+    ) {
+        let (slot, offer) = match self.admit(&link, address, offer, handler) {
+            Ok(admitted) => admitted,
+            Err(cause) => return self.refuse(link, address, cause, handler),
+        };
+        let connection = Connection { slot: slot as u32, generation: next_generation(Instant::now(&self.fabric)) };
+        let link = Link::new(link, slot as u16, connection.generation, &self.queues);
+        let (agreed, pages) = (offer.map(|offer| self.own.answer(offer)), self.slot_pages(slot));
+        self.slots.fill(|table| Session::new(link, (connection, address), agreed, pages, table));
     }
 
-    /// Ends the connection in `slot`, if there is one.
-    #[cold]
-    pub(super) fn release(&mut self, slot: usize, cause: Error, handler: &mut impl Handler<F>) {
-        let Some(session) = self.slots.vacate(slot) else { return };
-        let device = self.fabric.device(Some(&session.link.handle));
-        let cause = self.fabric.close(session.link.handle, session.doom.err().map_or(cause, Error::from));
-        self.counters.connection_errors += u64::from(!cause.is_goodbye());
-        if self.slots.is_empty() {
-            self.next_sweep = NEVER;
+    /// Gives the peer's slot, and its offer unless it is classic.
+    fn admit(
+        &mut self,
+        link: &F::Link,
+        address: SocketAddr,
+        offer: &[u8],
+        handler: &mut impl Handler<F>,
+    ) -> Result<(usize, Option<Agreement>)> {
+        let offer = Agreement::decode_offer(offer)?;
+        if let Stage::Draining { .. } | Stage::Drained = self.stage {
+            return Err(Error::NotServed);
         }
+        if self.slots.is_full() {
+            self.close_one_early(handler);
+        }
+        let (slot, is_new) = self.slots.vacancy().ok_or(Error::ServerFull)?;
+        if is_new {
+            self.handover.add_slot(self.slot_pages(slot).1);
+        }
+        let device = self.fabric.link_device(link);
+        let peer = Peer { connection: Connection::default(), address, device: &device };
+        handler.admit(Control(self), peer).then_some((slot, offer)).ok_or(Error::Refused)
+    }
+
+    /// Frees the slot of a client that has gone and still waits for its turn, so that a newcomer does not
+    /// find the server full because of it.
+    fn close_one_early(&mut self, handler: &mut impl Handler<F>) {
+        for slot in self.slots.indices() {
+            if let Some(Phase::Closing(cause)) = self.slots.get(slot).map(|session| session.phase) {
+                self.close(slot, cause, handler);
+                if !self.slots.is_full() {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn refuse(&mut self, mut link: F::Link, address: SocketAddr, cause: Error, handler: &mut impl Handler<F>) {
+        let device = self.fabric.link_device(&link);
+        self.fabric.reject(&mut link, &handshake::refusal(cause));
+        self.fabric.close(link, cause);
+        self.counters.refusals += 1;
+        let peer = Peer { connection: Connection::default(), address, device: &device };
+        handler.change(Control(self), peer, Change::Refused(cause));
+    }
+
+    /// The exposed and the local pages of a slot.
+    fn slot_pages(&self, slot: usize) -> (Span, Span) {
+        let (exposed, local) = self.slot_bytes;
+        let pages = self.pages.part(slot * (exposed + local), exposed + local);
+        (pages.first(exposed), pages.after(exposed))
+    }
+
+    /// A joining connection's turn: wipes the next piece of its buffers, so that it sees nothing of an
+    /// earlier client, and after the last piece accepts it.
+    pub(super) fn join(&mut self, slot: usize, handler: &mut impl Handler<F>) {
+        let Some(session) = self.slots.get(slot) else { return };
+        let Phase::Joining { wiped } = session.phase else { return };
+        let (exposed, local) = (session.exposed, session.local);
+        let from_exposed = exposed.after(wiped).first(WIPE_A_TURN);
+        let from_local = local.after(wiped.saturating_sub(exposed.size())).first(WIPE_A_TURN - from_exposed.size());
+        from_exposed.wipe();
+        from_local.wipe();
+        session.phase = Phase::Joining { wiped: wiped + WIPE_A_TURN };
+        if wiped + WIPE_A_TURN < exposed.size() + local.size() {
+            return;
+        }
+        if let Err(cause) = accept(&mut self.fabric, session) {
+            return self.close(slot, cause, handler);
+        }
+
+        session.phase = Phase::Open;
+        if let Stage::Draining { .. } = self.stage {
+            session.begin_drain();
+        }
+        for buffer in 0..session.agreed.frames {
+            self.handover.gate(slot, buffer).assign(session.connection.generation, session.replies.get(buffer));
+        }
+        let device = self.fabric.link_device(&session.link.handle);
         let peer = Peer { connection: session.connection, address: session.address, device: &device };
-        handler.change(Control(self), peer, Change::Disconnected(cause));
+        self.counters.connections += 1;
+        self.start_checks();
+        handler.change(Control(self), peer, Change::Connected);
     }
 
-    /// After a timeout of silence, drops a classic client and probes a framed one. After another,
-    /// drops that too.
-    #[cold]
-    pub(super) fn sweep(&mut self, now: u64) {
-        self.next_sweep = now + self.timeout / u64::from(SWEEPS);
-        for slot in self.slots.all() {
-            let Some(session) = self.slots.get(slot) else { continue };
-            session.silence = session.silence.saturating_add(1);
-            if session.silence > if session.classic { SWEEPS } else { 2 * SWEEPS } {
-                session.doom = session.doom.and(Err(&Error::Timeout));
+    /// Ends the connection in `slot` now, if there is one. The slot stays held while keepers have its frames.
+    pub(super) fn close(&mut self, slot: usize, cause: Error, handler: &mut impl Handler<F>) {
+        let handover = self.handover;
+        let ended = self.slots.vacate(slot, |Session { link, phase, connection, address, frames, .. }| {
+            let mut held = 0;
+            for (buffer, frame) in frames.all().iter().enumerate() {
+                let gate = handover.gate(slot, buffer);
+                gate.set_wanted(None);
+                // A frame is left serving by a client that broke the rules in it, or by a handler's panic.
+                held += usize::from(if frame.state == State::Serving { gate.release() } else { frame.is_kept() });
             }
-            session.wants_probe |= session.silence == SWEEPS + 1;
-            if session.is_ready() {
-                self.slots.wake(slot);
-            }
-        }
+            ((link.handle, phase, connection, address), frames.into_table(), held)
+        });
+        let Some((link, phase, connection, address)) = ended else { return };
+        let cause = match phase {
+            Phase::Joining { .. } => return self.refuse(link, address, cause, handler),
+            Phase::Closing(earlier) => earlier,
+            Phase::Open | Phase::Draining | Phase::Parting => cause,
+        };
+        let device = self.fabric.link_device(&link);
+        let cause = self.fabric.close(link, cause);
+        self.counters.connection_errors += u64::from(!cause.is_goodbye());
+        handler.change(Control(self), Peer { connection, address, device: &device }, Change::Disconnected(cause));
+    }
+}
+
+/// Registers a connection's buffers, and tells the client where they are.
+fn accept<F: Fabric>(fabric: &mut F, session: &mut Session<F>) -> Result {
+    session.link.open(fabric, session.local, Some(session.exposed))?;
+    session.post_receives(fabric)?;
+    session.agreed.immediate &= session.link.grant.immediate;
+    let buffers = Remote { address: session.exposed.start().expose_provenance() as u64, key: session.link.grant.key };
+    if session.classic {
+        fabric.accept(&mut session.link.handle, &classic::accept(buffers))
+    } else {
+        fabric.accept(&mut session.link.handle, &session.agreed.encode_accept(buffers))
     }
 }

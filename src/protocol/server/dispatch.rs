@@ -1,137 +1,146 @@
-//! A connection's turn: copy its next frame, check each request, and have it answered.
+//! Serving one frame: checking each of its requests, and having it answered.
 
-use super::session::{RESERVED, conclude};
-use super::{Answer, Call, Connection, Control, Handler, Server, Ticket};
+use super::incoming::{Incoming, Serving};
+use super::record::{DEFERRED, Record, SERVING};
+use super::session::{Phase, Session};
+use super::{Answer, Connection, Control, Handler, Server};
 use crate::Error;
-use crate::fabric::{Fabric, Step};
+use crate::fabric::{Fabric, Span, Step};
 use crate::wire::classic;
 use crate::wire::frame::{self, HEAD, Head, Label, Request, Response, SUM, Status, record_size};
 
-/// A handler cannot free a slot, so this never happens.
-const GONE: &Error = &Error::Gone;
-
 impl<F: Fabric> Server<F> {
-    /// Gives the connection in `slot` its turn. True if it needs another.
-    #[inline]
-    pub(super) fn visit(&mut self, slot: usize, handler: &mut impl Handler<F>) -> Step<bool> {
-        let Some(session) = self.slots.get(slot) else { return Ok(false) };
-        session.doom?;
-        if session.can_catch_up() {
-            return session.catch_up(&mut self.fabric, &mut self.counters).map(|()| true);
-        }
-        let Some(buffer) = session.begin() else { return Ok(false) };
+    /// The session that is having its turn, unless a handler has disconnected it.
+    fn current(&mut self, slot: usize) -> Step<&mut Session<F>> {
+        self.slots.get(slot).filter(|session| session.is_live()).ok_or(&Error::Closed)
+    }
+
+    /// Serves the next frame of the connection in `slot`, and posts its reply if that is complete.
+    pub(super) fn serve_frame(&mut self, slot: usize, handler: &mut impl Handler<F>) -> Step {
+        self.serial = self.serial.checked_add(1).unwrap_or(1);
+        let (serial, copy, in_place, handover) = (self.serial, self.copy, self.in_place, self.handover);
+        let session = self.current(slot)?;
+        let Some(buffer) = session.frames.begin(serial) else { return Ok(()) };
+        let (exposed, replies) = (session.requests.get(buffer), session.replies.get(buffer));
+        let frame =
+            Serving { connection: session.connection, serial, buffer, exposed, copy, in_place, replies, handover };
+        let (label, cancelled, classic) =
+            (session.frames[buffer].label, session.frames[buffer].cancelled, session.classic);
+
         self.counters.frames += 1;
-        let length = if session.classic {
-            self.serve_classic(slot, handler)
-        } else {
-            self.serve_records(slot, buffer, handler)
-        }?;
-        let session = self.slots.get(slot).ok_or(GONE)?;
-        session.doom?;
-        let frame = &mut session.frames[buffer];
-        (frame.length, frame.open) = (length as u32, frame.open - 1);
-        if frame.open == 0 {
-            session.send(buffer, &mut self.fabric, &mut self.counters)?;
+        let length = match (cancelled, classic) {
+            (true, _) => HEAD,
+            (_, true) => self.serve_classic(&frame, handler)?,
+            _ => self.serve_records(&frame, label, handler)?,
+        };
+
+        let session = self.current(slot)?;
+        // Only a frame with gaps can have been kept, and the others need not touch their gate.
+        let has_gaps = session.frames[buffer].has_gaps;
+        let kept = has_gaps && handover.gate(slot, buffer).release();
+        session.frames.served(buffer, length, kept);
+        if has_gaps && !kept {
+            self.counters.request_errors += u64::from(handover.gate(slot, buffer).take_errors());
         }
-        Ok(session.is_ready())
+        self.post_reply(slot)
     }
 
     /// Gives the length of the reply.
-    #[cold]
-    #[allow(unsafe_code)]
-    fn serve_classic(&mut self, slot: usize, handler: &mut impl Handler<F>) -> Step<usize> {
-        let session = self.slots.get(slot).ok_or(GONE)?;
-        let (mut written, connection) = ([0; 8], session.connection);
-        session.requests.get(0).snapshot(0, &mut written);
-        let (a, b) = classic::operands(written, session.classic_notify(&mut [0; _]));
-        // SAFETY: the link wiped the buffer, and `begin` saw that the device is done with it.
-        unsafe { session.replies.get(0).first(4).bytes_mut() }.copy_from_slice(&a.wrapping_add(b).to_be_bytes());
+    fn serve_classic(&mut self, frame: &Serving, handler: &mut impl Handler<F>) -> Step<usize> {
+        let session = self.current(frame.connection.slot as usize)?;
+        let (a, b) = classic::operands(frame.exposed.word(0).unwrap_or_default(), &session.classic_notify);
+        frame.replies.part(0, 4).claim().copy_from_slice(&a.wrapping_add(b).to_be_bytes());
         self.counters.bytes_received += 8;
         self.counters.requests += 1;
-        handler.sum(Control(self), connection, a, b);
+        handler.sum(Control(self), frame.connection, a, b);
         Ok(4)
     }
 
-    /// Gives the length of the reply.
-    #[inline]
-    #[allow(unsafe_code)]
-    fn serve_records(&mut self, slot: usize, buffer: usize, handler: &mut impl Handler<F>) -> Step<usize> {
-        let session = self.slots.get(slot).ok_or(GONE)?;
-        let (connection, serial) = (session.connection, session.frames[buffer].serial);
-        let (exposed, replies) = (session.requests.get(buffer), session.replies.get(buffer));
-
-        let mut head = [0; HEAD];
-        exposed.snapshot(0, &mut head);
-        let head = Head::read(&head).filter(|head| head.label == Label::new(serial, buffer));
+    /// Gives the length of the reply. Each length is read once, so a client that rewrites its frame
+    /// meanwhile changes only its own payloads.
+    fn serve_records(&mut self, frame: &Serving, label: Label, handler: &mut impl Handler<F>) -> Step<usize> {
+        const PAST: &Error = &Error::Protocol("a request past its frame");
+        let slot = frame.connection.slot as usize;
+        let head = frame.exposed.word(0).and_then(|head| Head::read(&head)).filter(|head| head.label == label);
         let length = head.ok_or(&Error::Protocol("a notify without its frame"))?.length;
-        if length <= HEAD || length > exposed.size() {
+        if length <= HEAD || length > frame.exposed.size() {
             return Err(&Error::Protocol("a frame of an impossible length"));
         }
-        // SAFETY: `new` wiped the copy, no device has it, and a handler cannot get here again.
-        let copy = unsafe { self.copy.first(length - HEAD).bytes_mut() };
-        exposed.snapshot(HEAD, copy);
         self.counters.bytes_received += length as u64;
+        let source = if frame.in_place { frame.exposed } else { frame.copy }.first(length);
+        if !frame.in_place {
+            frame.exposed.snapshot(&mut source.claim());
+        }
 
-        let (mut requests, mut answered) = (&*copy, HEAD);
-        while !requests.is_empty() {
-            let (Request { method, room, .. }, request, rest) =
-                Request::read(requests).ok_or(&Error::Protocol("a request past its frame"))?;
-            if answered + record_size(room) > replies.size() {
-                return Err(&Error::Protocol("more room for replies than a frame has"));
-            }
-            // SAFETY: the link wiped the buffer, and `begin` saw that the device is done with it. A
-            // handler can reach only bytes before the frame's `length`, and can free no slot.
-            let record = unsafe { replies.part(answered, record_size(room)).bytes_mut() };
-            let reply = &mut record[HEAD..][..room];
-            let response = if method == SUM {
-                self.add(connection, request, reply, handler)?
+        let (mut asked, mut answered) = (HEAD, HEAD);
+        while asked < length {
+            let header = Request::decode(source.word(asked).ok_or(PAST)?);
+            let request = source.get(asked, record_size(header.length)).ok_or(PAST)?;
+            let record = (frame.replies.get(answered, record_size(header.room)))
+                .ok_or(&Error::Protocol("more room for replies than a frame has"))?;
+            // A client that cannot be told of a drain has the rest of this frame served.
+            let session = self.current(slot)?;
+            let response = if session.phase == Phase::Draining && session.agreed.extended {
+                Some(Response { status: Status::NOT_SERVED, length: 0 })
+            } else if header.method == SUM {
+                let (pairs, sums) = (request.part(HEAD, header.length), record.part(HEAD, header.room));
+                Some(self.add(frame.connection, pairs, sums, handler)?)
             } else {
-                let ticket = Ticket { connection, serial, place: (answered << 8 | buffer) as u32 };
-                self.call(Call { ticket, method, request, reply }, handler)?
+                self.call(Incoming { frame, header, asked, answered }, handler)?
             };
-            frame::enclose(record, response.encode(), response.length);
-            (requests, answered) = (rest, answered + record_size(response.length));
+            asked += request.size();
+            answered += match response {
+                Some(response) => {
+                    frame::enclose(&mut record.claim(), response.encode(), response.length);
+                    record_size(response.length)
+                }
+                None => record.size(),
+            };
         }
         Ok(answered)
     }
 
-    #[inline]
     fn add(
         &mut self,
         connection: Connection,
-        request: &[u8],
-        reply: &mut [u8],
+        pairs: Span,
+        sums: Span,
         handler: &mut impl Handler<F>,
     ) -> Step<Response> {
-        let ((pairs, []), (sums, _)) = (request.as_chunks(), reply.as_chunks_mut()) else {
+        if !pairs.size().is_multiple_of(8) {
             return Err(&Error::Protocol("half a sum"));
-        };
-        let sums = sums.get_mut(..pairs.len()).ok_or(&Error::Protocol("no room for its sums"))?;
-        self.counters.requests += pairs.len() as u64;
-        for (&pair, sum) in pairs.iter().zip(sums) {
-            let (a, b) = frame::operands(pair);
+        }
+        let mut sums = sums.get(0, pairs.size() / 2).ok_or(&Error::Protocol("no room for its sums"))?.claim();
+        self.counters.requests += pairs.size() as u64 / 8;
+        for (index, sum) in sums.as_chunks_mut().0.iter_mut().enumerate() {
+            let (a, b) = frame::operands(pairs.word(8 * index).unwrap_or_default());
             *sum = a.wrapping_add(b).to_le_bytes();
             handler.sum(Control(self), connection, a, b);
         }
-        Ok(Response { status: Status::OK, length: 4 * pairs.len() })
+        Ok(Response { status: Status::OK, length: sums.len() })
     }
 
-    #[inline(never)]
-    fn call(&mut self, call: Call<'_>, handler: &mut impl Handler<F>) -> Step<Response> {
-        let (slot, place, room) = (call.ticket.connection.slot as usize, call.ticket.place, call.reply.len());
-        let buffer = place as u8 as usize;
-        let session = self.slots.get(slot).ok_or(GONE)?;
-        session.doom?;
-        // From here on, handlers may answer the earlier requests of this frame.
-        session.frames[buffer].length = place >> 8;
+    /// Gives the header of the reply, or none if that comes later.
+    fn call(&mut self, request: Incoming<'_>, handler: &mut impl Handler<F>) -> Step<Option<Response>> {
+        let Incoming { frame, header: Request { room, .. }, answered, .. } = request;
+        let slot = frame.connection.slot as usize;
+        let record = Record::at(frame.replies, answered).ok_or(&Error::Broken)?;
+        record.set_stamp(SERVING);
+        frame.handover.gate(slot, frame.buffer).set_wanted(Some(frame.serial));
         self.counters.requests += 1;
-        let Answer::Now(status, length) = handler.call(Control(self), call) else {
-            let frame = &mut self.slots.get(slot).ok_or(GONE)?.frames[buffer];
-            (frame.open, frame.length) = (frame.open + 1, frame.length + record_size(room) as u32);
-            return Ok(Response { status: RESERVED, length: room });
-        };
-        let response = conclude(status, length, room);
-        self.counters.request_errors += u64::from(response.status != Status::OK);
-        Ok(response)
+
+        let answer = handler.incoming(Control(self), request);
+
+        let was_kept = record.stamp() != SERVING;
+        if let (Answer::Now(status, length), false) = (answer, was_kept) {
+            let response = status.response(length, room);
+            self.counters.request_errors += u64::from(response.status != Status::OK);
+            return Ok(Some(response));
+        }
+        if !was_kept {
+            record.set_header(Response { status: DEFERRED, length: room });
+        }
+        self.current(slot)?.frames.postpone(frame.buffer, answered + record_size(room), !was_kept);
+        Ok(None)
     }
 }

@@ -1,6 +1,6 @@
 //! What a server asks of its user, and what the user may do meanwhile.
 
-use super::Server;
+use super::{Incoming, Server};
 use crate::wire::frame::Status;
 use crate::{Counters, Error, Fabric, Result};
 use core::net::SocketAddr;
@@ -11,7 +11,7 @@ use core::net::SocketAddr;
 pub struct Connection {
     /// Below the `clients` option, so it can index a table. Later clients use it again.
     pub slot: u32,
-    /// Tells this client from others that had the slot; never 0.
+    /// Tells this client from every other, of any server; never 0.
     pub generation: u32,
 }
 
@@ -25,6 +25,22 @@ pub struct Ticket {
     pub(crate) serial: u32,
     /// Private: the buffer, and the place of the reply in it.
     pub(crate) place: u32,
+}
+
+impl Ticket {
+    pub(super) fn new(connection: Connection, serial: u32, buffer: usize, offset: usize) -> Self {
+        Self { connection, serial, place: (offset << 8 | buffer) as u32 }
+    }
+
+    /// The frame's buffer.
+    pub(super) fn buffer(self) -> usize {
+        self.place as u8 as usize
+    }
+
+    /// Where the reply's record starts in that buffer.
+    pub(super) fn offset(self) -> usize {
+        (self.place >> 8) as usize
+    }
 }
 
 /// A request to serve.
@@ -45,7 +61,7 @@ pub struct Call<'a> {
 pub enum Answer {
     /// It is done, with this many bytes of reply. More than there is room for fails the request.
     Now(Status, usize),
-    /// It keeps the ticket.
+    /// It has the ticket, or has kept the request, and answers later.
     Later,
 }
 
@@ -89,6 +105,12 @@ pub trait Handler<F: Fabric> {
     fn call(&mut self, server: Control<'_, F>, call: Call<'_>) -> Answer {
         Answer::Now(Status::UNKNOWN_METHOD, 0)
     }
+
+    /// Gets each request before [`Self::call`] does, and by default passes it on. Write this one to keep
+    /// a request for another thread, or to read it without a copy under the option `in_place`.
+    fn incoming(&mut self, server: Control<'_, F>, request: Incoming<'_>) -> Answer {
+        self.call(server, request.into_call())
+    }
 }
 
 impl<F: Fabric> Handler<F> for () {}
@@ -105,6 +127,16 @@ impl<F: Fabric> Control<'_, F> {
     /// [`Server::disconnect`].
     pub fn disconnect(&mut self, connection: Connection) -> Result {
         self.0.disconnect(connection)
+    }
+
+    /// [`Server::drain`].
+    pub fn drain(&mut self, milliseconds: u32) {
+        self.0.drain(milliseconds);
+    }
+
+    /// [`Server::is_wanted`].
+    pub fn is_wanted(&self, ticket: Ticket) -> bool {
+        self.0.is_wanted(ticket)
     }
 
     /// [`Server::counters`].

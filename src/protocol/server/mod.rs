@@ -1,160 +1,321 @@
-//! The server, as its callers see it.
+//! The server.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `mod`, `handler`, `incoming` | the public calls, and what a handler gets |
+//! | `schedule` | the line, and the news that fills it |
+//! | `slots`, `session`, `frames` | the states of slots, of connections and of frames |
+//! | `admission` | how connections begin and end |
+//! | `dispatch` | serving one frame |
+//! | `record`, `handover` | replies that come late, and those that come from other threads |
 
 mod admission;
 mod dispatch;
+mod frames;
 mod handler;
+mod handover;
+mod incoming;
+mod record;
+mod schedule;
 mod session;
 mod slots;
 
 pub use handler::{Answer, Call, Change, Connection, Control, Handler, Peer, Ticket};
+pub(crate) use handover::Handover;
+pub use incoming::{Incoming, Kept};
 
-use super::link::Id;
 use super::pace::Pace;
-use super::{Counters, queues, terms};
-use crate::fabric::{Fabric, NEVER, Name, Queues, Span, Step};
+use super::time::{Duration, Instant};
+use super::{Counters, most};
+use crate::fabric::{Fabric, Name, Queues, Span};
+use crate::memory::{LINE, page_unit};
+use crate::wire::agreement::Agreement;
 use crate::wire::frame::Status;
-use crate::wire::handshake::Terms;
 use crate::{Error, Memory, Options, Result};
 use core::net::SocketAddr;
+use record::{DEFERRED, KEPT, Record, SERVING};
+use schedule::Turn;
 use session::Session;
-use slots::{Slot, Slots};
+use slots::Slots;
 
-/// The most connection events, and the most frames, that one turn takes on.
-const EVENTS_A_TURN: usize = 4;
-const FRAMES_A_TURN: usize = 32;
+/// The most turns in one poll.
+const TURNS_A_POLL: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Not listening. It may still have clients, if it has lost its listener.
+    Idle,
+    Listening(SocketAddr),
+    Draining {
+        deadline: Instant,
+    },
+    Drained,
+}
 
 /// Serves sums and a [`Handler`]'s requests to many clients, framed and classic.
 ///
-/// Clients take turns, a frame each. Dropping the server ends its connections and tells no handler.
+/// Clients take turns, a step each. Dropping the server ends its connections and tells no handler.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/loopback.rs"));
+/// use sumrdma::{Answer, Call, Control, Fabric, Handler, Options, Server, Status};
+///
+/// /// Replies with the length of the request.
+/// struct Length;
+///
+/// impl<F: Fabric> Handler<F> for Length {
+///     fn call(&mut self, _: Control<'_, F>, call: Call<'_>) -> Answer {
+///         let Some(reply) = call.reply.first_mut() else { return Answer::Now(Status::REPLY_TOO_BIG, 0) };
+///         *reply = call.request.len() as u8;
+///         Answer::Now(Status::OK, 1)
+///     }
+/// }
+/// # fn main() -> sumrdma::Result {
+/// # let (fabric, address) = (loopback::Loopback::new(), loopback::ADDRESS);
+/// # let peer = fabric.peer();
+///
+/// let options = Options::default();
+/// let memory = vec![0; Server::<loopback::Loopback>::bytes(&options, 4096)?].leak();
+/// let mut server = Server::new(fabric, memory, &options)?;
+/// server.listen(address)?;
+/// std::thread::spawn(move || server.serve(&mut Length));
+///
+/// # let mut client = loopback::connect(peer)?;
+/// assert_eq!(client.call(1, b"hello", 1)?.ok()?, [5]);
+/// # Ok(()) }
+/// ```
 pub struct Server<F: Fabric> {
     fabric: F,
     pace: Pace,
-    slots: Slots<Session<F>>,
-    /// The buffers of every slot, and the private copy of the frame being served.
-    pages: Span,
-    copy: Span,
-    most: Terms,
-    queues: Queues,
-    address: Option<SocketAddr>,
-    timeout: u64,
-    next_sweep: u64,
-    /// Whether the last turn left events unread.
-    more_events: bool,
+    stage: Stage,
     stopping: bool,
+    slots: Slots<F>,
+    handover: Handover,
+    /// The slot that had the last turn, while it has more to do and is not yet back in the line.
+    last_served: Option<usize>,
+    /// Whether the last turn may have left events unread.
+    unread_events: bool,
+
+    /// The buffers of every slot, and the exposed and the local bytes of one.
+    pages: Span,
+    slot_bytes: (usize, usize),
+    /// The private copy of the frame being served.
+    copy: Span,
+    in_place: bool,
+    /// What this end can do.
+    own: Agreement,
+    queues: Queues,
+    timeout: Duration,
+    next_check: Instant,
+    /// The serial number of the last frame served; never 0.
+    serial: u32,
     counters: Counters,
 }
 
 /// The exposed and the local bytes of a slot, each in whole pages.
-fn slot_bytes(terms: Terms, page_size: usize) -> (usize, usize) {
-    let (exposed, local) = session::bytes(terms);
-    (exposed.next_multiple_of(page_size), local.next_multiple_of(page_size))
+fn slot_bytes(own: Agreement, page: usize) -> (usize, usize) {
+    let (exposed, local) = session::bytes(own);
+    (exposed.next_multiple_of(page), local.next_multiple_of(page))
+}
+
+/// The queues for `clients` links. A reply takes one send entry, and the rest are for posts not yet signalled.
+fn queues(own: Agreement, clients: u32) -> Queues {
+    Queues { links: clients, sends: 2 * own.frames as u32 + 7, receives: session::receives(own) as u32 }
 }
 
 impl<F: Fabric> Server<F> {
     /// The memory that a server needs, at any alignment.
     pub fn bytes(options: &Options, page_size: usize) -> Result<usize> {
         options.check()?;
-        let (exposed, local) = slot_bytes(terms(options), page_size);
-        let shared = page_size + terms(options).frame_size() + align_of::<Slot<Session<F>>>();
-        let slots = (exposed + local + size_of::<Slot<Session<F>>>()).checked_mul(options.clients as usize);
-        slots
-            .and_then(|slots| slots.checked_add(shared))
-            .ok_or(Error::Argument("the options need more memory than there can be"))
+        let (own, page, clients) = (most(options), page_unit(page_size)?, options.clients as usize);
+        let (exposed, local) = slot_bytes(own, page);
+        let tables = Slots::<F>::bytes(clients, own.frames) + Handover::bytes(clients, own.frames);
+        let shared = page + own.request_frame() + LINE + tables;
+        let all = exposed.checked_add(local).and_then(|slot| slot.checked_mul(clients)?.checked_add(shared));
+        all.ok_or(Error::Argument("the options need more memory than there can be; use fewer clients or frames"))
     }
 
     /// Makes a server that is not yet listening. It touches a slot's memory when a client takes it.
     pub fn new(fabric: F, memory: impl Into<Memory>, options: &Options) -> Result<Self> {
-        let (mut memory, most, page) = (memory.into(), terms(options), fabric.page_size());
-        Self::bytes(options, page)?;
-        let ((exposed, local), clients) = (slot_bytes(most, page), options.clients as usize);
-        let pages = memory.take(clients * (exposed + local), page)?;
-        let copy = memory.take(most.frame_size(), 8)?;
+        Self::bytes(options, fabric.page_size())?;
+        let (mut memory, own, page) = (memory.into(), most(options), page_unit(fabric.page_size())?);
+        let (slot_bytes, clients) = (slot_bytes(own, page), options.clients as usize);
+        let pages = memory.take(clients * (slot_bytes.0 + slot_bytes.1), page)?;
+        let copy = memory.take(own.request_frame(), LINE)?;
         copy.wipe();
         Ok(Self {
             fabric,
             pace: Pace::new(options),
-            slots: Slots::new(memory.table(clients)?),
-            pages,
-            copy,
-            most,
-            queues: queues(options, options.clients),
-            address: None,
-            timeout: options.timeout_ns(),
-            next_sweep: NEVER,
-            more_events: false,
+            stage: Stage::Idle,
             stopping: false,
+            handover: Handover::new(&mut memory, clients, own.frames)?,
+            slots: Slots::new(&mut memory, clients, own.frames)?,
+            last_served: None,
+            unread_events: false,
+            pages,
+            slot_bytes,
+            copy,
+            in_place: options.in_place,
+            own,
+            queues: queues(own, options.clients),
+            timeout: Duration::from_millis(options.timeout_ms),
+            next_check: Instant::NEVER,
+            serial: 0,
             counters: Counters::default(),
         })
     }
 
     /// Listens. `[::]` is every device, on IPv4 and IPv6; port 0 is any free port.
     pub fn listen(&mut self, address: SocketAddr) -> Result {
-        if self.address.is_some() {
-            return Err(Error::State("already listening; make another server for another address"));
+        match self.stage {
+            Stage::Listening(_) => {
+                return Err(Error::State("already listening; make another server for another address"));
+            }
+            Stage::Draining { .. } => return Err(Error::State("still draining; serve or poll until that is over")),
+            Stage::Idle | Stage::Drained => {}
         }
-        self.address = Some(self.fabric.listen(address, &self.queues)?);
+        let mut bound = self.fabric.listen(address, &self.queues);
+        if let Err(Error::DeviceLimit { .. }) = bound
+            && self.own.cancel
+            && !self.slots.any_taken()
+        {
+            // Cancels take receives. Without them the queues may fit, and clients fall back.
+            self.own.cancel = false;
+            self.queues = queues(self.own, self.queues.links);
+            bound = self.fabric.listen(address, &self.queues);
+        }
+        self.stage = Stage::Listening(bound?);
         Ok(())
     }
 
     /// The bound address, while the server listens.
     pub fn address(&self) -> Option<SocketAddr> {
-        self.address
+        if let Stage::Listening(address) = self.stage { Some(address) } else { None }
     }
 
     /// The device of the address last given to [`Self::listen`]; empty for a wildcard.
     pub fn device(&self) -> Name {
-        self.fabric.device(None)
+        self.fabric.listener_device()
     }
 
-    /// Serves until the fabric reports a stop, one that came earlier included. Fails only when the
-    /// listener is lost; connections on other devices live on.
+    /// Serves until the fabric reports a stop, one that came earlier included, or until a drain is over.
+    /// Fails only when the listener is lost; connections on other devices live on.
     pub fn serve(&mut self, handler: &mut impl Handler<F>) -> Result {
-        self.address.ok_or(Error::State("not listening; listen first"))?;
-        let mut result = Ok(());
-        while result.is_ok() && !core::mem::take(&mut self.stopping) {
-            result = self.turn(true, handler);
+        if self.stage == Stage::Idle {
+            return Err(Error::State("not listening; listen first"));
         }
-        self.leave();
+        let mut result = Ok(());
+        while result.is_ok() && !core::mem::take(&mut self.stopping) && self.stage != Stage::Drained {
+            result = self.turn(handler).map(|turn| match turn {
+                Turn::More | Turn::Last => self.pace.worked(),
+                Turn::Idle(now) if self.pace.idled(now) && self.handover.may_sleep() => {
+                    let alarm = self.alarm();
+                    self.pace.sleep(&mut self.fabric, now, alarm);
+                }
+                Turn::Idle(_) => {}
+            });
+        }
+        self.end_call();
         result
     }
 
-    /// Does a bounded amount of what is due, without blocking. Fails as [`Self::serve`] does.
+    /// Does a bounded amount of what is due, without blocking. Fails as [`Self::serve`] does, and with
+    /// [`Error::Drained`] once a drain is over.
     pub fn poll(&mut self, handler: &mut impl Handler<F>) -> Result {
-        let result = self.turn(false, handler);
-        self.leave();
-        result
+        self.pace.begin_poll(&mut self.fabric);
+        let mut result = Ok(());
+        for _ in 0..TURNS_A_POLL {
+            match self.turn(handler) {
+                Ok(Turn::More) => continue,
+                Ok(Turn::Last | Turn::Idle(_)) => {}
+                Err(cause) => result = Err(cause),
+            }
+            break;
+        }
+        self.end_call();
+        if self.stage == Stage::Drained { Err(Error::Drained) } else { result }
     }
 
     /// The descriptor that is readable when [`Self::poll`] has work.
     pub fn descriptor(&mut self) -> i32 {
         self.pace.watched = true;
-        self.leave();
+        self.end_call();
         self.fabric.descriptor()
     }
 
     /// Answers a request that its handler deferred. A reply that is too big fails the request.
     pub fn reply(&mut self, ticket: Ticket, status: Status, bytes: &[u8]) -> Result {
-        let slot = ticket.connection.slot as usize;
+        let (slot, buffer) = (ticket.connection.slot as usize, ticket.buffer());
         let session = live(&mut self.slots, ticket.connection)?;
-        let (buffer, sent) = session.fill_in(ticket, status, bytes).ok_or(Error::Gone)?;
-        self.counters.request_errors += u64::from(sent != Status::OK);
-        if let Err(cause) = session.settle(buffer, &mut self.fabric, &mut self.counters) {
-            self.doom(slot, cause);
+        let frame = session.frames.open_to_replies(buffer, ticket.serial).ok_or(Error::Gone)?;
+        let record = Record::at(session.replies.get(buffer), ticket.offset()).ok_or(Error::Gone)?;
+        match record.stamp() {
+            SERVING => {
+                return Err(Error::State("this request's handler is running; write its reply buffer, and return"));
+            }
+            KEPT => return Err(Error::State("this request is kept; write its reply buffer, and finish it")),
+            _ if ticket.offset() >= frame.length as usize => return Err(Error::Gone),
+            _ => {}
+        }
+        let room = record.take(DEFERRED).ok_or(Error::Gone)?;
+        let response = status.response(bytes.len(), room.size());
+        room.first(response.length).claim().copy_from_slice(&bytes[..response.length]);
+        record.complete(room.size(), response);
+        session.frames.replied(buffer);
+        self.counters.request_errors += u64::from(response.status != Status::OK);
+
+        if let Err(&cause) = self.post_reply(slot) {
+            self.fail(slot, cause);
+            self.end_call();
             return Err(Error::Gone);
         }
-        if sent == Status::REPLY_TOO_BIG && status != sent { Err(Error::ReplyTooBig) } else { Ok(()) }
+        self.wake(slot);
+        if self.has_work() {
+            self.end_call();
+        }
+        status.fitted(response)
     }
 
-    /// Drops a client at the next turn. From now on it gets no reply.
+    /// Whether the client still waits for the request of a ticket. It does not once it has cancelled,
+    /// missed its deadline or gone.
+    pub fn is_wanted(&self, ticket: Ticket) -> bool {
+        self.handover.is_wanted(ticket)
+    }
+
+    /// Drops a client at its next turn. From now on it gets no reply.
     pub fn disconnect(&mut self, connection: Connection) -> Result {
         live(&mut self.slots, connection)?;
-        self.doom(connection.slot as usize, &Error::Closed);
+        self.fail(connection.slot as usize, Error::Closed);
+        self.end_call();
         Ok(())
     }
 
     /// Drops every client now, and tells `handler`.
     pub fn disconnect_all(&mut self, handler: &mut impl Handler<F>) {
-        self.slots.all().for_each(|slot| self.release(slot, Error::Closed, handler));
+        self.last_served = None;
+        while self.slots.next_in_line().is_some() {}
+        self.slots.indices().for_each(|slot| self.close(slot, Error::Closed, handler));
+    }
+
+    /// Starts to shut down, without blocking: frees the port, shows handlers no more requests, and closes
+    /// each connection once its replies have arrived. After `milliseconds` it drops what is left.
+    ///
+    /// Go on serving or polling until it is over. A second call can only bring the end nearer.
+    pub fn drain(&mut self, milliseconds: u32) {
+        let deadline = Instant::now(&self.fabric) + Duration::from_millis(milliseconds);
+        self.stage = match self.stage {
+            Stage::Idle | Stage::Listening(_) => Stage::Draining { deadline },
+            Stage::Draining { deadline: earlier } => Stage::Draining { deadline: deadline.min(earlier) },
+            Stage::Drained => Stage::Drained,
+        };
+        self.fabric.stop_listening();
+        for slot in self.slots.indices() {
+            if let Some(session) = self.slots.get(slot) {
+                session.begin_drain();
+                self.wake(slot);
+            }
+        }
+        self.end_call();
     }
 
     /// What this server has done.
@@ -162,88 +323,25 @@ impl<F: Fabric> Server<F> {
         self.counters
     }
 
-    fn doom(&mut self, slot: usize, cause: &'static Error) {
-        if let Some(session) = self.slots.get(slot) {
-            session.doom = Err(cause);
-            self.slots.wake(slot);
-            self.leave();
-        }
+    /// The part of the server that other threads may use.
+    #[cfg(feature = "verbs")]
+    pub(crate) fn handover(&self) -> Handover {
+        self.handover
     }
 
-    /// Does what is due. If nothing was, a blocking turn spins or sleeps.
-    #[inline(never)]
-    fn turn(&mut self, blocking: bool, handler: &mut impl Handler<F>) -> Result {
-        let now = self.pace.enter(&mut self.fabric, blocking);
-        let mut busy = false;
-        self.more_events = true;
-        for _ in 0..EVENTS_A_TURN {
-            // Before a slot is used again, the completions of its last client must leave the queue.
-            // Draining may free the event's slot, but nothing fills it before the event is handled.
-            let event = self.fabric.event();
-            busy |= self.drain(handler);
-            let Some((slot, event)) = event else {
-                self.more_events = false;
-                break;
-            };
-            self.on_event(slot, event, handler)?;
-            busy = true;
-        }
-        if now >= self.next_sweep {
-            self.sweep(now);
-        }
-        for _ in 0..FRAMES_A_TURN {
-            let Some(slot) = self.slots.next_ready() else { break };
-            let again = self.visit(slot, handler);
-            self.follow_up(slot, again, handler);
-            busy = true;
-        }
-        match (blocking, busy) {
-            (true, true) => self.pace.worked(),
-            (true, false) => self.pace.idle(&mut self.fabric, now, self.next_sweep),
-            (false, _) => {}
-        }
-        Ok(())
-    }
-
-    /// Empties the completion queues. This ends, as it posts nothing.
-    #[inline(always)]
-    fn drain(&mut self, handler: &mut impl Handler<F>) -> bool {
-        let mut any = false;
-        while let Some(completion) = self.fabric.completion() {
-            let id = Id::unpack(completion.id);
-            if let Some(session) = self.slots.get(id.slot.into())
-                && session.link.owns(id)
-            {
-                let ready = session.on_completion(id, completion);
-                self.follow_up(id.slot.into(), ready, handler);
-            }
-            any = true;
-        }
-        any
-    }
-
-    #[inline(always)]
-    fn follow_up(&mut self, slot: usize, ready: Step<bool>, handler: &mut impl Handler<F>) {
-        match ready {
-            Ok(true) => self.slots.wake(slot),
-            Ok(false) => {}
-            Err(&cause) => self.release(slot, cause, handler),
-        }
-    }
-
-    #[inline]
-    fn leave(&mut self) {
+    /// Ends a public call, with the descriptor right.
+    fn end_call(&mut self) {
         if self.pace.watched {
-            let alarm = if self.slots.any_ready() || self.more_events { 0 } else { self.next_sweep };
-            self.pace.leave(&mut self.fabric, alarm);
+            let alarm = if self.has_work() || !self.handover.may_sleep() { Instant::AT_ONCE } else { self.alarm() };
+            self.pace.set_descriptor(&mut self.fabric, alarm);
         }
     }
 }
 
 /// The session of a connection that is neither gone nor going.
-fn live<F: Fabric>(slots: &mut Slots<Session<F>>, connection: Connection) -> Result<&mut Session<F>> {
+fn live<F: Fabric>(slots: &mut Slots<F>, connection: Connection) -> Result<&mut Session<F>> {
     let session = slots.get(connection.slot as usize);
-    session.filter(|session| session.connection == connection && session.doom.is_ok()).ok_or(Error::Gone)
+    session.filter(|session| session.connection == connection && session.is_live()).ok_or(Error::Gone)
 }
 
 impl<F: Fabric> Drop for Server<F> {

@@ -1,263 +1,244 @@
-//! One connection of a server: the frames that it has notified, and their replies.
+//! One connection of a server: its phase, what it has to do next, and its posts and completions.
 
-use super::{Connection, Ticket};
+use super::Connection;
+use super::frames::{Frame, Frames};
+use super::handover::Handover;
+use super::record::close_gaps;
 use crate::Error;
 use crate::fabric::{Completion, Fabric, Span, Step, Work};
-use crate::memory::Buffers;
-use crate::protocol::link::{Id, Link};
-use crate::protocol::{Counters, Set};
-use crate::wire::frame::{HEAD, Head, Label, Response, Status, enclose, record_size};
-use crate::wire::handshake::{MAX_FRAMES, Terms};
+use crate::memory::{Buffers, LINE, Table};
+use crate::protocol::link::{Done, Id, Link, empty_write};
+use crate::protocol::pulse::Pulse;
+use crate::wire::agreement::Agreement;
+use crate::wire::frame::{HEAD, Head, Label};
 use core::net::SocketAddr;
 
 /// The size of a notify that comes as a send.
 const NOTIFY: usize = 4;
 
-/// Statuses that never leave the server: room kept for a later reply, and what that left over.
-pub const RESERVED: Status = Status(254);
-const GAP: Status = Status(255);
+/// The size of a classic client's buffer.
+const CLASSIC_BUFFER: usize = 8;
 
-/// The reply to one frame, as it grows.
-#[derive(Clone, Copy, Default)]
-pub struct Frame {
-    pub serial: u32,
-    /// The end of the last record.
-    pub length: u32,
-    /// Requests that a handler deferred, plus one while the frame is being served.
-    pub open: u32,
-    has_gaps: bool,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// Admitted, and not yet accepted. So many bytes of its buffers have been wiped.
+    Joining {
+        wiped: usize,
+    },
+    Open,
+    /// The server is draining, and shows this client's new requests to no handler.
+    Draining,
+    /// Its last reply has been posted, and after that a goodbye.
+    Parting,
+    /// It is closed at its next turn, for this reason.
+    Closing(Error),
+}
+
+/// What a connection does with a turn.
+#[derive(Clone, Copy)]
+pub enum Task {
+    Join,
+    Reply,
+    Probe,
+    Goodbye,
+    Serve,
+    Close(Error),
 }
 
 pub struct Session<F: Fabric> {
     pub link: Link<F>,
+    pub phase: Phase,
     pub connection: Connection,
     pub address: SocketAddr,
     pub classic: bool,
-    /// The client can write these at any moment.
+    pub agreed: Agreement,
+    /// All of the request buffers, which the client can write at any moment, and all of the rest.
+    pub exposed: Span,
+    pub local: Span,
     pub requests: Buffers,
     pub replies: Buffers,
-    notifies: Buffers,
-    pub frames: [Frame; MAX_FRAMES],
-    /// Frames notified and frames served; between them, their buffers in order.
-    notified: u32,
-    served: u32,
-    order: [u8; MAX_FRAMES],
-    /// Buffers from their notify until their reply is posted, and those whose reply waits for a
-    /// send entry.
-    taken: Set,
-    unsent: Set,
-    next_receive: usize,
-    /// The size of a classic client's notify.
-    classic_notify: usize,
-    /// Sweeps since the client last gave a sign of life.
-    pub silence: u8,
-    pub wants_probe: bool,
-    /// Why the connection ends at its next turn.
-    pub doom: Step,
+    pub frames: Frames,
+    notifies: Ring,
+    /// A classic client's notify, which may be an operand.
+    pub classic_notify: heapless::Vec<u8, NOTIFY>,
+}
+
+/// The buffers of the receives, which are posted and complete in order.
+struct Ring {
+    buffers: Buffers,
+    next_posted: usize,
+    next_completed: usize,
+    unposted: usize,
+}
+
+impl Ring {
+    fn advance(index: &mut usize, buffers: Buffers) -> Span {
+        let span = buffers.get(*index);
+        *index = if *index + 1 == buffers.count() { 0 } else { *index + 1 };
+        span
+    }
+}
+
+/// The receives of a connection. They are posted again just after each reply, so until then that reply's
+/// frame can be used once more. A frame with cancels can have three messages under way: a cancel that
+/// crossed the last reply, a notify, and its cancel.
+pub fn receives(agreed: Agreement) -> usize {
+    if agreed.cancel { 3 * agreed.frames + 2 } else { agreed.frames + 1 }
+}
+
+fn reply_stride(agreed: Agreement) -> usize {
+    agreed.reply_frame().next_multiple_of(LINE)
 }
 
 /// The exposed bytes and the local bytes of a connection.
-pub fn bytes(terms: Terms) -> (usize, usize) {
-    (terms.frames * terms.frame_size(), terms.frames * (terms.frame_size() + NOTIFY))
+pub fn bytes(agreed: Agreement) -> (usize, usize) {
+    (agreed.frames * agreed.request_frame(), agreed.frames * reply_stride(agreed) + receives(agreed) * NOTIFY)
 }
 
 impl<F: Fabric> Session<F> {
+    /// A connection that is joining, with the start of its slot's pages. No agreement means a classic client.
     pub fn new(
         link: Link<F>,
-        connection: Connection,
-        address: SocketAddr,
-        classic: bool,
-        terms: Terms,
+        (connection, address): (Connection, SocketAddr),
+        agreed: Option<Agreement>,
         (exposed, local): (Span, Span),
+        table: Table<Frame>,
     ) -> Self {
-        let (size, count) = (terms.frame_size(), terms.frames);
+        let (classic, agreed) = (agreed.is_none(), agreed.unwrap_or(Agreement::CLASSIC));
+        let request_size = if classic { CLASSIC_BUFFER } else { agreed.request_frame() };
+        let count = receives(agreed);
+        let notifies = Buffers::new(local.after(agreed.frames * reply_stride(agreed)), NOTIFY, NOTIFY, count);
         Self {
             link,
+            phase: Phase::Joining { wiped: 0 },
             connection,
             address,
             classic,
-            requests: Buffers::new(exposed, 0, if classic { 8 } else { size }, count),
-            replies: Buffers::new(local, 0, size, count),
-            notifies: Buffers::new(local, size * count, NOTIFY, count),
-            frames: [Frame::default(); _],
-            notified: 0,
-            served: 0,
-            order: [0; _],
-            taken: Set::EMPTY,
-            unsent: Set::EMPTY,
-            next_receive: 0,
-            classic_notify: 0,
-            silence: 0,
-            wants_probe: false,
-            doom: Ok(()),
+            agreed,
+            exposed: exposed.first(agreed.frames * request_size),
+            local: local.first(bytes(agreed).1),
+            requests: Buffers::new(exposed, request_size, request_size, agreed.frames),
+            replies: Buffers::new(local, agreed.reply_frame(), reply_stride(agreed), agreed.frames),
+            frames: Frames::new(table, agreed.frames),
+            notifies: Ring { buffers: notifies, next_posted: 0, next_completed: 0, unposted: count },
+            classic_notify: heapless::Vec::new(),
         }
     }
 
-    #[inline(always)]
-    pub fn receive(&mut self, fabric: &mut F) -> Step {
-        let index = self.next_receive;
-        self.next_receive = if index + 1 == self.notifies.count() { 0 } else { index + 1 };
-        self.link.receive(fabric, index, self.notifies.get(index))
+    pub fn slot(&self) -> usize {
+        self.connection.slot as usize
     }
 
-    /// A classic client's notify.
-    pub fn classic_notify<'a>(&self, copy: &'a mut [u8; NOTIFY]) -> &'a [u8] {
-        self.notifies.get(0).snapshot(0, copy);
-        &copy[..self.classic_notify.min(NOTIFY)]
+    /// Whether it has been accepted, and is not closing.
+    pub fn is_live(&self) -> bool {
+        matches!(self.phase, Phase::Open | Phase::Draining | Phase::Parting)
     }
 
-    /// True if the connection now needs a turn.
-    #[inline]
-    pub fn on_completion(&mut self, id: Id, completion: Completion) -> Step<bool> {
+    /// Has the connection closed at its next turn. The first cause counts.
+    pub fn fail(&mut self, cause: Error) {
+        if self.is_live() {
+            self.phase = Phase::Closing(cause);
+        }
+    }
+
+    /// A classic client has one sum and no way to hear of a drain, so it is served until it leaves.
+    pub fn begin_drain(&mut self) {
+        if self.phase == Phase::Open && !self.classic {
+            self.phase = Phase::Draining;
+        }
+    }
+
+    /// What its next turn would do.
+    pub fn task(&self) -> Option<Task> {
+        match self.phase {
+            Phase::Open | Phase::Draining if self.frames.any_ready() && self.link.has_room() => Some(Task::Reply),
+            Phase::Open | Phase::Draining if self.link.pulse == Pulse::ProbeDue => Some(Task::Probe),
+            Phase::Open => self.frames.servable().map(|_| Task::Serve),
+            Phase::Draining if !self.frames.any_unanswered() => self.link.has_room().then_some(Task::Goodbye),
+            // Only a client with the extension understands that a request was not served.
+            Phase::Draining => self.frames.servable().filter(|_| self.agreed.extended).map(|_| Task::Serve),
+            Phase::Joining { .. } => Some(Task::Join),
+            Phase::Parting => None,
+            Phase::Closing(cause) => Some(Task::Close(cause)),
+        }
+    }
+
+    pub fn post_receives(&mut self, fabric: &mut F) -> Step {
+        while self.notifies.unposted > 0 {
+            self.notifies.unposted -= 1;
+            self.link.receive(fabric, 0, Ring::advance(&mut self.notifies.next_posted, self.notifies.buffers))?;
+        }
+        Ok(())
+    }
+
+    pub fn on_completion(&mut self, id: Id, completion: Completion, handover: &Handover) -> Step {
         completion.error.map_or(Ok(()), Err)?;
-        self.silence = 0;
-        if id.entries > 0 {
-            self.link.sent(id);
-            return Ok(self.is_ready());
+        match self.link.complete(id) {
+            Done::Received(_) => return self.on_notify(completion, handover),
+            Done::Released(buffer) => self.frames.set_sending(buffer, false),
+            // On iWARP this only shows that TCP has the goodbye. A client that understands it disconnects.
+            Done::Last if self.agreed.extended && !self.link.grant.immediate => {}
+            Done::Last => return Err(&Error::Closed),
+            Done::Posted => {}
         }
+        Ok(())
+    }
+
+    fn on_notify(&mut self, completion: Completion, handover: &Handover) -> Step {
+        let landed = Ring::advance(&mut self.notifies.next_completed, self.notifies.buffers);
+        self.notifies.unposted += 1;
         let label = match (self.classic, completion.immediate, completion.length as usize) {
             (false, Some(label), _) => Label(label),
             (false, None, NOTIFY) => {
                 let mut label = [0; NOTIFY];
-                self.notifies.get(id.buffer.into()).snapshot(0, &mut label);
+                landed.snapshot(&mut label);
                 Label(u32::from_le_bytes(label))
             }
             (true, None, length) => {
-                self.classic_notify = length;
-                Label::new(self.notified, 0)
+                self.classic_notify = landed.first(length).claim().iter().copied().collect();
+                self.frames.classic_label()
             }
             _ => return Err(&Error::Protocol("a malformed notify")),
         };
-        let buffer = label.buffer();
-        if buffer >= self.requests.count() || self.taken.has(buffer) || label != Label::new(self.notified, buffer) {
-            return Err(&Error::Protocol("a notify outside the window"));
+        match label.cancelled() {
+            Some(label) if self.agreed.cancel => {
+                if self.frames.cancel(label) {
+                    handover.gate(self.slot(), label.buffer()).set_wanted(None);
+                }
+                Ok(())
+            }
+            _ => self.frames.notify(label),
         }
-        self.order[self.notified as usize % MAX_FRAMES] = buffer as u8;
-        self.notified = self.notified.wrapping_add(1);
-        self.taken.insert(buffer);
-        Ok(true)
     }
 
-    /// The buffer to serve next, once the device is done with its last reply.
-    #[inline]
-    fn servable(&self) -> Option<usize> {
-        let buffer = usize::from(self.order[self.served as usize % MAX_FRAMES]) % MAX_FRAMES;
-        (self.served != self.notified && !self.link.busy.has(buffer)).then_some(buffer)
-    }
-
-    #[inline]
-    pub fn can_catch_up(&self) -> bool {
-        (self.unsent != Set::EMPTY || self.wants_probe) && self.link.has_room()
-    }
-
-    /// Whether a turn would do something.
-    #[inline]
-    pub fn is_ready(&self) -> bool {
-        self.servable().is_some() || self.can_catch_up() || self.doom.is_err()
-    }
-
-    /// Takes the next frame to serve, and holds its reply open.
-    #[inline]
-    pub fn begin(&mut self) -> Option<usize> {
-        let buffer = self.servable()?;
-        self.frames[buffer] = Frame { serial: self.served, open: 1, ..Frame::default() };
-        self.served = self.served.wrapping_add(1);
-        Some(buffer)
-    }
-
-    /// Lets go of one hold on a frame's reply, and sends it after the last.
-    #[inline]
-    pub fn settle(&mut self, buffer: usize, fabric: &mut F, counters: &mut Counters) -> Step {
-        self.frames[buffer].open -= 1;
-        if self.frames[buffer].open == 0 { self.send_late(buffer, fabric, counters) } else { Ok(()) }
-    }
-
-    /// The one copy of `send` for all but immediate answers.
-    #[inline(never)]
-    fn send_late(&mut self, buffer: usize, fabric: &mut F, counters: &mut Counters) -> Step {
-        self.send(buffer, fabric, counters)
-    }
-
-    /// Posts a complete reply, or keeps it until the send queue has room.
-    #[inline(always)]
-    #[allow(unsafe_code)]
-    pub fn send(&mut self, buffer: usize, fabric: &mut F, counters: &mut Counters) -> Step {
+    /// Posts the oldest reply that is ready, if the send queue has room. Gives its size.
+    pub fn post_reply(&mut self, fabric: &mut F, handover: &Handover) -> Step<usize> {
         if !self.link.has_room() {
-            self.unsent.insert(buffer);
-            return Ok(());
+            return Ok(0);
         }
-        let frame = self.frames[buffer % MAX_FRAMES];
-        let mut span = self.replies.get(buffer).first(frame.length as usize);
+        let Some(buffer) = self.frames.take_ready() else { return Ok(0) };
+        let frame = &self.frames[buffer];
+        // The client drops the reply to a cancelled frame, so a head is enough.
+        let mut reply = self.replies.get(buffer).first(if frame.cancelled { HEAD } else { frame.length as usize });
         if !self.classic {
-            // SAFETY: the link wiped the buffer, the device does not have it, and no handler does
-            // either, as the reply is complete.
-            let (head, records) = unsafe { span.bytes_mut() }.split_at_mut(HEAD);
             if frame.has_gaps {
-                span = span.first(HEAD + close_gaps(records));
+                reply = reply.first(HEAD + close_gaps(&mut reply.after(HEAD).claim()));
             }
-            head.copy_from_slice(&Head { label: Label::new(frame.serial, buffer), length: span.size() }.encode());
+            reply.part(0, HEAD).claim().copy_from_slice(&Head { label: frame.label, length: reply.size() }.encode());
         }
-        self.taken.remove(buffer);
-        counters.bytes_sent += span.size() as u64;
-        self.receive(fabric)?;
-        self.link.post(fabric, buffer, Work { send: Some(span), ..Work::default() })
+        if self.link.post(fabric, buffer, Work { send: Some(reply), ..Work::default() })? {
+            self.frames.set_sending(buffer, true);
+        }
+        handover.gate(self.slot(), buffer).set_wanted(None);
+        self.post_receives(fabric)?;
+        Ok(reply.size())
     }
 
-    /// Posts a reply that had to wait, or else a wanted probe. The send queue has room.
-    #[cold]
-    pub fn catch_up(&mut self, fabric: &mut F, counters: &mut Counters) -> Step {
-        match self.unsent.pop() {
-            Some(buffer) => self.send_late(buffer, fabric, counters),
-            None => {
-                self.wants_probe = false;
-                self.link.probe(fabric, self.replies.get(0), true)
-            }
-        }
+    /// Posts a send of no bytes. A client without the extension gets a probe in its place, whose
+    /// completion shows as well that the replies before it have arrived.
+    pub fn post_goodbye(&mut self, fabric: &mut F) -> Step {
+        self.phase = Phase::Parting;
+        let goodbye = Work { send: Some(self.local.first(0)), ..Work::default() };
+        self.link.post_last(fabric, if self.agreed.extended { goodbye } else { empty_write(self.local) })
     }
-
-    /// Writes a deferred reply into the room kept for it. Gives its buffer and the status it got.
-    #[allow(unsafe_code)]
-    pub fn fill_in(&mut self, ticket: Ticket, status: Status, reply: &[u8]) -> Option<(usize, Status)> {
-        let (buffer, at) = (ticket.place as u8 as usize, (ticket.place >> 8) as usize);
-        let frame = *self.frames.get(buffer).filter(|frame| frame.serial == ticket.serial && frame.open > 0)?;
-        // SAFETY: the link wiped the buffer, and the device does not have it while it is open. A
-        // handler that is running has only bytes past `length`.
-        let bytes = unsafe { self.replies.get(buffer).first(frame.length as usize).bytes_mut() }.get_mut(at..)?;
-        let kept = Response::read(bytes).filter(|(kept, ..)| kept.status == RESERVED)?.0;
-        let response = conclude(status, reply.len(), kept.length);
-        let (used, spare) = bytes[..record_size(kept.length)].split_at_mut(record_size(response.length));
-        used[HEAD..][..response.length].copy_from_slice(&reply[..response.length]);
-        enclose(used, response.encode(), response.length);
-        if let Some((header, gap)) = spare.split_first_chunk_mut() {
-            *header = Response { status: GAP, length: gap.len() }.encode();
-            self.frames[buffer].has_gaps = true;
-        }
-        Some((buffer, response.status))
-    }
-}
-
-/// The response for a handler's answer of `length` bytes, where there was `room`.
-#[inline]
-pub fn conclude(status: Status, length: usize, room: usize) -> Response {
-    match status {
-        Status::UNKNOWN_METHOD | Status::REPLY_TOO_BIG => Response { status, length: 0 },
-        _ if length > room => Response { status: Status::REPLY_TOO_BIG, length: 0 },
-        Status::OK => Response { status, length },
-        Status(own) => Response { status: Status(own.max(Status::FAILED.0)), length },
-    }
-}
-
-/// Moves records together, and gives their new length.
-#[cold]
-fn close_gaps(records: &mut [u8]) -> usize {
-    let (mut from, mut to) = (0, 0);
-    while let Some((response, ..)) = Response::read(&records[from..]) {
-        let size = record_size(response.length);
-        if response.status != GAP {
-            records.copy_within(from..from + size, to);
-            to += size;
-        }
-        from += size;
-    }
-    to
 }

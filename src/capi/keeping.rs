@@ -1,0 +1,68 @@
+//! Requests that other threads answer. Each `unsafe` block rests on the header's rules for pointers.
+
+use super::hooks::{status, sumrdma_request};
+use super::object::Object;
+use super::pointers::array;
+use super::results::code;
+use super::server::{Inner, sumrdma_server, with};
+use crate::{Error, Ticket};
+use core::ffi::c_int;
+
+/// Keeps a request's bytes and its reply buffer valid until sumrdma_finish, even if its client cancels
+/// or goes. Call it in the request's handler, hand a copy of *request to a worker, and return
+/// SUMRDMA_LATER. A handler that returns anything else has finished the request itself.
+///
+/// This points request->data at the buffer that the client wrote, so a client that breaks the rules can
+/// change those bytes. Copy what you must check before you trust it.
+///
+/// Finish every kept request: its frame stays taken until then, and so does its client's slot. The other
+/// replies of its frame wait for it, so a client sends slow requests alone, with sumrdma_set_deadline.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_keep(server: *mut sumrdma_server, request: *mut sumrdma_request) -> c_int {
+    const MISPLACED: Error = Error::State("only a request's own handler can keep it, once; call this there");
+    // SAFETY: the handle is null or an object, and the request is checked. While `incoming` is set, it
+    // points into the frame of the call that runs the handler, which does not look at it meanwhile.
+    unsafe {
+        with(server, |_, hooks| {
+            let request = array(request, 1)?;
+            let unkept = hooks.incoming.get().as_mut().ok_or(MISPLACED)?;
+            let kept = unkept.take_if(|incoming| incoming.ticket() == (*request).ticket).ok_or(MISPLACED)?.keep();
+            (*request).data = kept.request().as_ptr().cast();
+            // From here on the ticket stands for it.
+            core::mem::forget(kept);
+            Ok(())
+        })
+    }
+}
+
+/// Tells whether the client still waits for a request: SUMRDMA_OK, or SUMRDMA_GONE once the server has
+/// learnt that the client cancelled it, missed its deadline or went. A kept request must be finished
+/// either way. A 1.0 client never cancels. Any thread may call this, and it sets no error line.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_wanted(server: *mut sumrdma_server, ticket: Ticket) -> c_int {
+    // SAFETY: the handle is null or an object. Only `close` writes the magic or the handover.
+    let is_wanted = unsafe { Object::<Inner>::find(server).map(|object| (*object).inner.handover.is_wanted(ticket)) };
+    code(is_wanted.and_then(|is_wanted| if is_wanted { Ok(()) } else { Err(Error::Gone) }))
+}
+
+/// Answers a kept request with the first reply_size bytes of its reply buffer, and a result as a handler
+/// would return. Any thread may call this, even before the handler has returned. It takes no lock, wakes
+/// the server if that is asleep, and sets no error line. Afterwards neither buffer is yours.
+///
+/// Returns SUMRDMA_GONE if the client no longer wanted the answer; the request is finished all the same.
+/// It returns that too, and does nothing, if the request was never kept or is finished already. A
+/// reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_finish(
+    server: *mut sumrdma_server,
+    ticket: Ticket,
+    result: c_int,
+    reply_size: usize,
+) -> c_int {
+    // SAFETY: the handle is null or an object. Only `close` writes the magic, the handover or the stopper.
+    code(unsafe {
+        Object::<Inner>::find(server).and_then(|object| {
+            (*object).inner.handover.finish(ticket, status(result), reply_size, || (*object).inner.stopper.wake())
+        })
+    })
+}

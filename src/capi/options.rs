@@ -1,0 +1,109 @@
+//! The constants and the options of the C API.
+
+#![allow(dead_code, reason = "some of this is only for C")]
+
+use super::pointers::{BAD_SIZE, declared_size, text};
+use crate::wire::address;
+use crate::{Error, Options, Result};
+use core::ffi::c_char;
+use core::mem::offset_of;
+
+const RANGE: Error = Error::Argument("an option is out of range; see its limits");
+
+/// Memory for a client with the default options, on pages of up to 64 KiB.
+pub const SUMRDMA_CLIENT_BYTES: usize = 512 * 1024;
+
+/// Memory for a server with the default options, on pages of up to 64 KiB.
+pub const SUMRDMA_SERVER_BYTES: usize = 10 * 1024 * 1024;
+
+/// The method that adds. Its request is two little-endian uint32_t, and its reply is one. Methods 1
+/// to 65535 are yours.
+pub const SUMRDMA_SUM: u32 = 0;
+
+/// For spin_us: sleep at once.
+pub const SUMRDMA_SPIN_NEVER: i32 = -1;
+
+/// For spin_us: never sleep on an open connection, or in sumrdma_serve.
+pub const SUMRDMA_SPIN_ALWAYS: i32 = 0x7fff_ffff;
+
+/// Options of a client or a server. Zero means the default, so write
+/// sumrdma_options options = {.size = sizeof options, .frames = 8};
+/// or, in C++ too, start from SUMRDMA_OPTIONS_INIT and set fields.
+#[repr(C)]
+pub struct sumrdma_options {
+    /// The size of this struct. A larger one is taken if the fields unknown here are zero.
+    pub size: usize,
+    /// Connections that a server holds at once: up to 65535; 64 by default.
+    pub clients: u32,
+    /// Frames in flight on a connection: up to 128; 4 by default. The ends agree on the smaller.
+    pub frames: u32,
+    /// The largest request, and by default the largest reply: 8 bytes to 8 MiB; 4096 by default. The
+    /// ends agree on the smaller.
+    pub message_size: u32,
+    /// How long a connect, or a frame of requests without a deadline, may take; 5000 by default. A
+    /// server checks on a client that has been silent for this long.
+    pub timeout_ms: u32,
+    /// How long a blocking call spins before it sleeps; 100 by default, or SUMRDMA_SPIN_NEVER or
+    /// SUMRDMA_SPIN_ALWAYS. Spins that catch nothing make later ones rarer.
+    pub spin_us: i32,
+    /// The IP type of service; the system's by default. On RoCE and InfiniBand the client's governs
+    /// both directions.
+    pub tos: u16,
+    /// The device sends again after 4.096 us times two to this power, seven times: up to 31; 15
+    /// (134 ms) by default.
+    pub ack_timeout: u16,
+    /// The local address that a client connects from; chosen by the route by default.
+    pub source: *const c_char,
+    /// The largest reply: 8 bytes to 8 MiB; message_size by default. The ends agree on the smaller.
+    /// A 1.0 peer has one size for both directions. A 1.0 server is offered the larger of the two,
+    /// and a 1.0 client gets the smaller.
+    pub reply_size: u32,
+    /// 1 makes a server hand its handler each request where the client wrote it, and not a private
+    /// copy. A client that breaks the rules can then change a request while your handler reads it,
+    /// so use this only for clients that you trust. Clients ignore it.
+    pub in_place: u32,
+}
+
+/// Reads options of any release. The source comes apart, as text, so that asking for a size resolves no name.
+///
+/// # Safety
+/// `pointer` is null, or points to as many bytes as its size field says. The source lives for `'a`.
+pub(super) unsafe fn read<'a>(pointer: *const sumrdma_options) -> Result<(Options, Option<&'a str>)> {
+    let default = Options::default();
+    if pointer.is_null() {
+        return Ok((default, None));
+    }
+    let mut known = [0; size_of::<sumrdma_options>()];
+    // SAFETY: by the contract.
+    let given = unsafe { core::slice::from_raw_parts(pointer.cast::<u8>(), declared_size(pointer)?) };
+    let (ours, later) = given.split_at(given.len().min(known.len()));
+    if ours.len() % 4 != 0 || later.iter().any(|&byte| byte != 0) {
+        return Err(BAD_SIZE);
+    }
+    known[..ours.len()].copy_from_slice(ours);
+    // SAFETY: any bytes are valid for the fields.
+    let c = unsafe { known.as_ptr().cast::<sumrdma_options>().read_unaligned() };
+    let has_source = ours.len() >= offset_of!(sumrdma_options, reply_size) && !c.source.is_null();
+    // SAFETY: the whole pointer is the caller's, and so a string.
+    let source = has_source.then(|| unsafe { text(c.source) }).transpose()?;
+    source.map(address::split).transpose()?;
+
+    let or = |value, default| if value == 0 { default } else { value };
+    let options = Options {
+        clients: or(c.clients, default.clients),
+        frames: or(c.frames, default.frames),
+        message_size: or(c.message_size, default.message_size),
+        timeout_ms: or(c.timeout_ms, default.timeout_ms),
+        spin_us: match c.spin_us {
+            SUMRDMA_SPIN_NEVER => 0,
+            SUMRDMA_SPIN_ALWAYS => u32::MAX,
+            time => or(time.try_into().map_err(|_| RANGE)?, default.spin_us),
+        },
+        tos: c.tos.try_into().map_err(|_| RANGE)?,
+        ack_timeout: or(c.ack_timeout.into(), default.ack_timeout.into()).try_into().map_err(|_| RANGE)?,
+        source: None,
+        reply_size: (c.reply_size != 0).then_some(c.reply_size),
+        in_place: (c.in_place <= 1).then_some(c.in_place == 1).ok_or(RANGE)?,
+    };
+    Ok((options, source))
+}

@@ -1,0 +1,229 @@
+//! The C client's requests. Each `unsafe` block rests on the header's rules for pointers.
+
+use super::client::{sumrdma_client, with};
+use super::pointers::{array, bytes};
+use crate::{Error, Result};
+use core::ffi::{c_int, c_void};
+
+/// The end of something submitted.
+#[repr(C)]
+pub struct sumrdma_completion {
+    /// The tag that it was submitted with.
+    pub tag: u64,
+    /// The reply, aligned to 8 bytes, or to 4 for a sum. It lives until the next poll, flush, blocking
+    /// call, connect or close on this client, and may be that blocking call's request. Submits leave it
+    /// alone, so you can submit while you walk a batch of completions.
+    pub reply: *const c_void,
+    /// The size of the reply.
+    pub reply_size: u32,
+    /// What the blocking call would have returned.
+    pub result: c_int,
+}
+
+fn method_number(method: u32) -> Result<u16> {
+    method.try_into().map_err(|_| Error::Argument("the method is over 65535; use a smaller number"))
+}
+
+/// Has the server add two numbers, wrapping at 32 bits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_add(client: *mut sumrdma_client, a: u32, b: u32, sum: *mut u32) -> c_int {
+    // SAFETY: the handle is null or an object, and `sum` is checked.
+    unsafe { with(client, |core, _| array(sum, 1).and_then(|sum| core.add(a, b).map(|result| sum.write(result)))) }
+}
+
+/// Sets sums[i] to a[i] + b[i] for each i below count, with many frames in flight. sums may be a or
+/// b itself. After a failure some sums may have been written.
+///
+/// a and b may be polled replies. If submitted requests need those replies' buffers, this fails with
+/// SUMRDMA_WRONG_STATE, and adds nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_add_many(
+    client: *mut sumrdma_client,
+    a: *const u32,
+    b: *const u32,
+    count: usize,
+    sums: *mut u32,
+) -> c_int {
+    // SAFETY: the handle is null or an object. Each array is checked and has `count` items. They may
+    // overlap, so none is borrowed.
+    unsafe {
+        with(client, |core, _| {
+            let (a, b, sums) = (array(a, count)?, array(b, count)?, array(sums, count)?);
+            let pairs = (0..count).map(|at| (*a.add(at), *b.add(at)));
+            core.add_many_from(&[a.addr(), b.addr()], pairs, |at, sum| *sums.add(at) = sum)
+        })
+    }
+}
+
+/// Sends a request to a method, and waits for a reply of up to reply_capacity bytes. The two buffers
+/// may be the same, and reply_size may be NULL.
+///
+/// Returns SUMRDMA_OK or the handler's own error, and writes the reply for both; or any other
+/// result, and writes nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_call(
+    client: *mut sumrdma_client,
+    method: u32,
+    request: *const c_void,
+    request_size: usize,
+    reply: *mut c_void,
+    reply_capacity: usize,
+    reply_size: *mut usize,
+) -> c_int {
+    // SAFETY: the handle is null or an object, and each buffer is checked and as large as stated. The
+    // request, which may be a polled reply, is no longer borrowed when its buffer is posted again, nor
+    // when the reply, which fits, is written.
+    unsafe {
+        with(client, |core, _| {
+            let reply = array(reply.cast::<u8>(), reply_capacity)?;
+            core.begin_call(method_number(method)?, bytes(request, request_size)?, reply_capacity)?;
+            let answer = core.finish_call()?;
+            let result = answer.status.result();
+            if let Ok(()) | Err(Error::Handler(_)) = result {
+                reply.copy_from(answer.bytes.as_ptr(), answer.bytes.len());
+                if !reply_size.is_null() {
+                    reply_size.write_unaligned(answer.bytes.len());
+                }
+            }
+            result
+        })
+    }
+}
+
+/// Queues a copy of a request without blocking. Requests share frames, and a frame leaves at the next
+/// poll, flush or blocking call. A full one leaves at once, unless polled replies still have the
+/// buffer that its reply needs; then it too waits for that call. A frame keeps room for all its
+/// replies, so state no more reply_capacity than you need.
+///
+/// After SUMRDMA_OK exactly one completion with this tag follows; after any other result none does.
+/// SUMRDMA_AGAIN means that every frame is taken.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_submit(
+    client: *mut sumrdma_client,
+    method: u32,
+    request: *const c_void,
+    request_size: usize,
+    reply_capacity: usize,
+    tag: u64,
+) -> c_int {
+    // SAFETY: the handle is null or an object, and the request is null or as large as stated.
+    unsafe {
+        with(client, |core, _| core.submit(method_number(method)?, bytes(request, request_size)?, reply_capacity, tag))
+    }
+}
+
+/// Hands out registered memory for the next request, so that nothing has to copy it. Write up to
+/// request_capacity bytes at *request, which is aligned to 8, and then call sumrdma_commit. This fails
+/// as sumrdma_submit does.
+///
+/// The reservation lapses at this client's next reserve, submit, flush, poll, blocking call,
+/// sumrdma_set_deadline, disconnect or close, or when its connection fails. The memory is then no longer
+/// yours, nothing is sent, no completion follows, and the room is used again. A connection fails only
+/// inside a call, so the memory stays valid while you write.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_reserve(
+    client: *mut sumrdma_client,
+    request_capacity: usize,
+    reply_capacity: usize,
+    request: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: the handle is null or an object, and `request` is checked.
+    unsafe {
+        with(client, |core, _| {
+            let request = array(request, 1)?;
+            *request = core.reserve(request_capacity, reply_capacity)?.as_mut_ptr().cast();
+            Ok(())
+        })
+    }
+}
+
+/// Submits the first request_size bytes of the reservation, as sumrdma_submit would. It never gives
+/// SUMRDMA_AGAIN. After SUMRDMA_BAD_ARGUMENT the reservation still stands. Without one this gives
+/// SUMRDMA_WRONG_STATE, or the connection's failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_commit(
+    client: *mut sumrdma_client,
+    method: u32,
+    request_size: usize,
+    tag: u64,
+) -> c_int {
+    // SAFETY: the handle is null or an object.
+    unsafe { with(client, |core, _| core.commit(method_number(method)?, request_size, tag)) }
+}
+
+/// Sends what is queued now, without blocking, and ends the life of polled replies as a poll does. It
+/// fails if the client is not connected; completions follow all the same.
+///
+/// After a client's first flush, its submits no longer make the descriptor readable, which saves them
+/// a system call. From then on, flush or poll before you sleep.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_flush(client: *mut sumrdma_client) -> c_int {
+    // SAFETY: the handle is null or an object.
+    unsafe { with(client, |core, _| core.flush()) }
+}
+
+/// Has each later request, blocking or submitted, travel alone with a deadline of ms milliseconds from
+/// its call; 0 ends that. Such a request has a frame to itself, so it waits for no other, and no other
+/// waits for it. They never take a connection's last frame, unless it has only one. The setting
+/// outlives connections.
+///
+/// The deadline may be longer than timeout_ms. A miss ends that request only, with SUMRDMA_DEADLINE,
+/// and the connection lives on. A dead server is still found in about timeout_ms. The server is told of
+/// the miss and gives the frame back, at once or, if it has kept the request, when that is finished. A
+/// blocking call without a deadline that finds no frame for timeout_ms gives SUMRDMA_AGAIN.
+///
+/// A 1.0 server cannot be told, nor can one whose device has too small a completion queue. The frame
+/// then comes back when the server answers, and if it has not done so timeout_ms later, the connection
+/// fails. With a classic server each step of a sum also ends after timeout_ms.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_set_deadline(client: *mut sumrdma_client, ms: u32) -> c_int {
+    // SAFETY: the handle is null or an object.
+    unsafe {
+        with(client, |core, _| {
+            core.set_deadline(ms);
+            Ok(())
+        })
+    }
+}
+
+/// Ends a submitted request that travels alone. The next poll gives its completion, with
+/// SUMRDMA_CANCELLED. A late reply is dropped, and the frame comes back as after a missed deadline. Of
+/// several requests with this tag, one is ended.
+///
+/// Returns SUMRDMA_GONE if the request has just ended, and its completion waits to be polled. Returns
+/// SUMRDMA_BAD_ARGUMENT if no request with this tag travels alone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_cancel(client: *mut sumrdma_client, tag: u64) -> c_int {
+    // SAFETY: the handle is null or an object.
+    unsafe { with(client, |core, _| core.cancel(tag)) }
+}
+
+/// Sends what is queued, does what is due, and fetches up to capacity completions, without blocking.
+/// Their number goes to count. Frames may finish in any order; within one, order is kept.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sumrdma_client_poll(
+    client: *mut sumrdma_client,
+    completions: *mut sumrdma_completion,
+    capacity: usize,
+    count: *mut usize,
+) -> c_int {
+    // SAFETY: the handle is null or an object. The outputs are checked, and `poll` gives no more
+    // completions than `capacity`.
+    unsafe {
+        with(client, |core, report| {
+            let (mut next, count) = (array(completions, capacity)?, array(count, 1)?);
+            *count = core.poll(capacity, |tag, reply| {
+                let result = report.note(reply.and_then(|reply| reply.status.result()));
+                let bytes = reply.map_or(&[][..], |reply| reply.bytes);
+                next.write(sumrdma_completion {
+                    tag,
+                    reply: bytes.as_ptr().cast(),
+                    reply_size: bytes.len() as u32,
+                    result,
+                });
+                next = next.add(1);
+            });
+            Ok(())
+        })
+    }
+}

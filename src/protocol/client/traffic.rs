@@ -1,0 +1,169 @@
+//! Posting frames, cancels and receives, and taking completions.
+
+use super::Client;
+use super::connection::Connection;
+use super::delivery::match_replies;
+use super::frames::{Frames, State};
+use super::packing::Draft;
+use crate::Error;
+use crate::fabric::{Completion, Fabric, Remote, Span, Step, Work};
+use crate::protocol::link::{Done, Id, Link};
+use crate::wire::frame::{HEAD, Head};
+
+/// Posts free reply buffers until the next frame would have one, and a goodbye another. True if so.
+pub fn post_receives<F: Fabric>(fabric: &mut F, link: &mut Link<F>, frames: &mut Frames) -> Step<bool> {
+    while frames.replies.posted() < frames.expected() + 2 {
+        let Some(reply) = frames.replies.post() else { return Ok(false) };
+        link.receive(fabric, reply, frames.replies.span(reply))?;
+    }
+    Ok(true)
+}
+
+impl<F: Fabric> Client<F> {
+    /// Queues a frame that has been filled. One that was only reserved in is free again.
+    pub(super) fn seal(&mut self, draft: Draft) {
+        if draft.requests == 0 {
+            return self.frames.discard(draft.frame);
+        }
+        self.counters.requests += draft.requests as u64;
+        self.frames.queue(draft.frame, draft.length, draft.requests);
+    }
+
+    /// Queues the filling frame, if there is one. A reservation lapses.
+    pub(super) fn seal_filling(&mut self) -> bool {
+        self.reservation = None;
+        self.filling.take().map(|draft| self.seal(draft)).is_some()
+    }
+
+    pub(super) fn seal_and_send(&mut self) {
+        if self.seal_filling() {
+            self.send();
+        }
+    }
+
+    /// Ends the loans of polled replies, except those with an address of `inputs`, and sends all that is
+    /// queued or filling. Gives the number of loans that are left.
+    pub(super) fn send_all(&mut self, inputs: &[usize]) -> usize {
+        let loans = self.frames.replies.end_loans(inputs);
+        self.seal_filling();
+        if self.frames.any_to_post() || self.frames.replies.posted() <= self.frames.expected() {
+            self.send();
+        }
+        loans
+    }
+
+    /// Posts what is queued, as far as reply buffers and send entries allow.
+    pub(super) fn send(&mut self) {
+        if let Connection::Open(_) = self.connection {
+            if let Err(&cause) = self.post_queued() {
+                self.fail(cause);
+            }
+        } else {
+            while let Some(index) = self.frames.launch() {
+                self.launched(index);
+            }
+            self.advance();
+        }
+    }
+
+    fn post_queued(&mut self) -> Step {
+        loop {
+            let Connection::Open(link) = &mut self.connection else { return Ok(()) };
+            // This is ahead of need, so a frame's receive is seldom posted on its way out.
+            let can_receive = post_receives(&mut self.fabric, link, &mut self.frames)?;
+            if !self.frames.any_to_post() {
+                return Ok(());
+            }
+            if !link.has_room() {
+                self.start_timeouts_of_queued();
+                return Ok(());
+            }
+            let (index, work) = if let Some(index) = self.frames.take_cancel() {
+                let label = self.frames[index].label;
+                let notify = self.layout.cancels.get(label.buffer());
+                notify.claim().copy_from_slice(&label.cancel().0.to_le_bytes());
+                (index, Work { send: Some(notify), ..Work::default() })
+            } else if can_receive && let Some(index) = self.frames.launch() {
+                let (label, length) = (self.frames[index].label, self.frames[index].length as usize);
+                let frame = self.layout.requests.get(label.buffer()).first(length);
+                frame.part(0, HEAD).claim().copy_from_slice(&Head { label, length }.encode());
+                let address = self.remote.address.wrapping_add((label.buffer() * self.remote_stride) as u64);
+                let work = Work {
+                    write: Some((frame, Remote { address, ..self.remote })),
+                    immediate: self.agreed.immediate.then_some(label.0),
+                    send: (!self.agreed.immediate).then(|| frame.first(4)),
+                    ..Work::default()
+                };
+                (index, work)
+            } else {
+                return Ok(());
+            };
+            if link.post(&mut self.fabric, self.frames[index].label.buffer(), work)? {
+                self.frames.device_reads(index);
+            }
+            if work.write.is_some() {
+                self.launched(index);
+            }
+        }
+    }
+
+    fn launched(&mut self, index: usize) {
+        self.counters.frames += 1;
+        self.counters.bytes_sent += u64::from(self.frames[index].length);
+        self.start_timeout(index);
+    }
+
+    /// Empties the completion queue, and sends what that makes room for. True if it held anything.
+    pub(super) fn take_completions(&mut self) -> bool {
+        let mut any = false;
+        while let Some(completion) = self.fabric.completion() {
+            if let Err(&cause) = self.on_completion(completion) {
+                self.fail(cause);
+            }
+            any = true;
+        }
+        if any && self.frames.any_to_post() {
+            self.send();
+        }
+        any
+    }
+
+    fn on_completion(&mut self, completion: Completion) -> Step {
+        let id = Id::from_bits(completion.id);
+        let Connection::Open(link) = &mut self.connection else { return self.on_classic_completion(id, completion) };
+        if !link.owns(id) {
+            return Ok(());
+        }
+        completion.error.map_or(Ok(()), Err)?;
+        match link.complete(id) {
+            Done::Received(_) if completion.immediate.is_some() => Err(&Error::Protocol("a write in place of a reply")),
+            Done::Received(_) if completion.length == 0 && self.agreed.extended => Err(&Error::NotServed),
+            Done::Received(reply) => {
+                self.counters.bytes_received += u64::from(completion.length);
+                let buffer = self.frames.replies.hold(reply)?;
+                self.on_reply(reply, buffer, completion.length as usize)
+            }
+            Done::Released(buffer) => {
+                self.frames.device_released(buffer);
+                Ok(())
+            }
+            Done::Posted | Done::Last => Ok(()),
+        }
+    }
+
+    /// Takes the `length` bytes that landed in a reply buffer.
+    fn on_reply(&mut self, reply: usize, buffer: Span, length: usize) -> Step {
+        const LENGTH: &Error = &Error::Protocol("a reply of the wrong length");
+        let mut bytes = buffer.get(0, length).ok_or(LENGTH)?.claim();
+        let label = Head::read(&bytes).filter(|head| head.length == length).ok_or(LENGTH)?.label;
+        let index = self.frames.awaiting(label.buffer()).filter(|&index| self.frames[index].label == label);
+        let index = index.ok_or(&Error::Protocol("a reply to no request"))?;
+        if let State::Flying { .. } = self.frames[index].state {
+            let requests = self.layout.requests.get(label.buffer()).first(self.frames[index].length as usize);
+            match_replies(&requests.after(HEAD).claim(), &mut bytes[HEAD..])
+                .ok_or(&Error::Protocol("a reply that does not match its requests"))?;
+        }
+        self.frames.land(index, reply);
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Finding a dead peer. An idle connection never notices one, so a quiet peer is probed.
+//!
+//! Silence is counted in checks and not read from the clock, and a probe's time starts when it is
+//! posted. So an end that was itself busy or stopped blames nobody.
+
+use crate::Error;
+use crate::fabric::Step;
+
+/// Checks in one timeout.
+pub const CHECKS: u32 = 4;
+
+/// A probe waits behind what was posted before it, and gets one more check for so many bytes of that.
+const BYTES_A_CHECK: usize = 64 * 1024;
+
+/// How many checks an end lets pass.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub before_probe: u32,
+    pub after_probe: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pulse {
+    /// Nothing has completed for so many checks.
+    Quiet(u32),
+    ProbeDue,
+    /// The probe was posted so many checks ago.
+    Probed(u32),
+}
+
+impl Pulse {
+    pub const HEARD: Self = Self::Quiet(0);
+
+    pub fn probed(&mut self) {
+        *self = Self::Probed(0);
+    }
+
+    /// Counts a check, and fails if the peer is to be taken for dead.
+    pub fn check(&mut self, patience: Patience, backlog: usize) -> Step {
+        let allowed = patience.after_probe + (backlog / BYTES_A_CHECK) as u32;
+        *self = match *self {
+            Self::Quiet(checks) if checks < patience.before_probe => Self::Quiet(checks + 1),
+            Self::Quiet(_) | Self::ProbeDue => Self::ProbeDue,
+            Self::Probed(checks) if checks + 1 < allowed => Self::Probed(checks + 1),
+            Self::Probed(_) => return Err(&Error::Timeout),
+        };
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Patience = Patience { before_probe: 4, after_probe: 4 };
+
+    fn checks_until_dead(mut pulse: Pulse, backlog: usize) -> Option<usize> {
+        (1..1000).find(|_| pulse.check(PATIENCE, backlog).is_err())
+    }
+
+    #[test]
+    fn a_peer_is_never_blamed_before_its_probe_is_posted() {
+        assert_eq!(checks_until_dead(Pulse::HEARD, 0), None);
+    }
+
+    #[test]
+    fn a_probe_behind_a_long_reply_gets_longer() {
+        assert_eq!(checks_until_dead(Pulse::Probed(0), 0), Some(4));
+        assert_eq!(checks_until_dead(Pulse::Probed(0), 1 << 20), Some(20));
+    }
+}
