@@ -11,6 +11,11 @@ use crate::{Error, Result};
 use core::ffi::c_int;
 use rdma_sys::*;
 
+const CONFINED: Error = Error::Missing(
+    "the process changed its credentials and must open its device again, but no longer sees it; \
+     keep /dev/infiniband and /sys within a chroot",
+);
+
 /// Owns a live channel, which must outlive its ids.
 pub struct Channel {
     raw: *mut rdma_event_channel,
@@ -98,7 +103,7 @@ impl Verbs {
         }
         self.waiter.remove(self.channel()?.descriptor());
         (self.former_channel, self.former_links) = (self.channel.take(), self.links);
-        let opened = self.open_channel();
+        let opened = self.open_channel().map_err(|error| if error == Error::NoDevice { CONFINED } else { error });
         self.goodbyes.release(|id| {
             _ = self.channel.as_ref().map(|channel| id.migrate(channel));
             false

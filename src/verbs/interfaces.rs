@@ -8,8 +8,8 @@ use core::net::{IpAddr, SocketAddr};
 use core::ptr::null_mut;
 use rdma_sys::{ibv_free_device_list, ibv_get_device_list};
 
-/// The first answer that `pick` gives for an interface's name and one of its addresses. The IPv4
-/// addresses come first.
+/// The first answer that `pick` gives for an interface's name and one of its addresses. The C
+/// library lists IPv4 addresses first.
 fn find<T>(mut pick: impl FnMut(&CStr, SocketAddr) -> Option<T>) -> Option<T> {
     let mut list = null_mut();
     // SAFETY: the list is read before it is freed. Its names end in a NUL, and its addresses are whole

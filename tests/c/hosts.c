@@ -178,33 +178,51 @@ TEST(the_server_program_runs_with_its_input_and_output_closed)
           "for sum in 1 2 3; do build/client $ADDR:20041 1 2 | grep -q ': 3' || exit 1; done");
 }
 
-static atomic_int cleaned_up;
+static useconds_t delay;
 
-static void clean_up(void *unused)
+static void *connect_and_stay(void *unused)
 {
-    (void)unused;
-    cleaned_up = 1;
+    sumrdma_connect(client, service->address);
+    pause();
+    return unused;
 }
 
-static void *connect_though_cancelled(void *unused)
+/* A process's first connect is the one that holds librdmacm's lock longest. */
+static void a_first_connect_is_cancelled(void)
 {
-    pthread_cleanup_push(clean_up, NULL);
-    pthread_cancel(pthread_self());
-    sumrdma_connect(client, service->address);
-    pthread_cleanup_pop(0);
-    return unused;
+    alarm(20);
+    client = new_client(NULL);
+    pthread_t thread = spawn(connect_and_stay, NULL);
+    usleep(delay);
+    CHECK(!pthread_cancel(thread) && !pthread_join(thread, NULL));
+    a_new_client_adds();
+    OK(sumrdma_client_close(client));
 }
 
 TEST(a_thread_cancelled_while_it_connects_leaves_no_lock_behind)
 {
+    fork_service();
+    for (delay = 1000; delay < 200000; delay *= 3)
+        CHECK(passes_in_child(a_first_connect_is_cancelled));
+}
+
+static atomic_int finished;
+
+static void *listen_and_close_though_cancelled(void *server)
+{
+    pthread_cancel(pthread_self());
+    finished = !sumrdma_listen(server, at_port(0)) && !sumrdma_server_close(server) && !sumrdma_client_close(client);
+    pthread_testcancel();
+    return NULL;
+}
+
+TEST(a_cancellation_waits_until_setting_up_and_closing_are_over)
+{
     void *result;
     fork_service();
-    client = new_client(NULL);
-    alarm(20);
-    CHECK(!pthread_join(spawn(connect_though_cancelled, NULL), &result));
-    CHECK(result == PTHREAD_CANCELED && cleaned_up);
-    a_new_client_adds();
-    OK(sumrdma_client_close(client));
+    client = connected(service->address, NULL);
+    CHECK(!pthread_join(spawn(listen_and_close_though_cancelled, new_server(NULL)), &result));
+    CHECK(result == PTHREAD_CANCELED && finished);
 }
 
 /* Gives this process a /dev/infiniband of its own, and runs `command` in it. */
@@ -273,6 +291,20 @@ TEST(a_server_that_gives_up_its_rights_on_the_device_files_says_so)
     alarm(10);
     EQUAL(sumrdma_serve(service->server), SUMRDMA_SYSTEM);
     SAYS(sumrdma_server_error(service->server), "no permission");
+}
+
+static void serves_in_a_jail(void)
+{
+    service = new_service(NULL);
+    CHECK(!chroot("/dev/shm") && !setuid(65534));
+    alarm(10);
+    EQUAL(sumrdma_serve(service->server), SUMRDMA_NO_DEVICE);
+    SAYS(sumrdma_server_error(service->server), "keep /dev/infiniband and /sys within a chroot");
+}
+
+TEST(a_server_that_locks_itself_away_from_the_device_files_says_so)
+{
+    CHECK(passes_in_child(serves_in_a_jail));
 }
 
 static int connect_on_a_huge_page(void)

@@ -54,7 +54,7 @@ TEST(the_server_has_the_larger_mtu)
 /* To the client, this is like a server of release 1.0, or a switch that takes no jumbo frames. */
 static void the_mtu_shrinks_unseen(void)
 {
-    sumrdma_client *client = connected(host, OPTIONS(.timeout_ms = 1500));
+    sumrdma_client *client = connected(host, NULL);
     OK(add_many(client));
     on_peer("ip link set eth0 mtu 1500");
     EQUAL(add_many(client), SUMRDMA_TIMEOUT);
