@@ -65,10 +65,14 @@ pub fn unmapped(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
+pub fn is_link_local(address: SocketAddr) -> bool {
+    matches!(address, SocketAddr::V6(v6) if v6.ip().is_unicast_link_local())
+}
+
 /// Refuses a link-local address that does not say which link.
 pub fn check_zone(address: SocketAddr) -> Result {
     match address {
-        SocketAddr::V6(v6) if v6.ip().is_unicast_link_local() && v6.scope_id() == 0 => Err(Error::Address(
+        SocketAddr::V6(v6) if is_link_local(address) && v6.scope_id() == 0 => Err(Error::Address(
             "a link-local address needs a zone; add % and this machine's interface, as in fe80::1%eth0",
         )),
         _ => Ok(()),

@@ -1,6 +1,6 @@
 //! This machine's addresses, and the interfaces and devices that have them.
 
-use super::address::from_c;
+use super::address::{from_c, is_link_local};
 use super::channel::Channel;
 use super::id::CmId;
 use core::ffi::CStr;
@@ -25,10 +25,7 @@ fn find<T>(mut pick: impl FnMut(&CStr, SocketAddr) -> Option<T>) -> Option<T> {
 
 /// The first address that `wanted` takes, of those that a user can type as they are: without a zone.
 fn suggest(mut wanted: impl FnMut(&CStr, SocketAddr) -> bool) -> Option<IpAddr> {
-    find(|name, address| {
-        let has_zone = matches!(address, SocketAddr::V6(v6) if v6.ip().is_unicast_link_local());
-        (!has_zone && wanted(name, address)).then_some(address.ip())
-    })
+    find(|name, address| (!is_link_local(address) && wanted(name, address)).then_some(address.ip()))
 }
 
 fn index(name: &CStr) -> u32 {

@@ -18,7 +18,6 @@ mod system;
 mod waiter;
 mod watch;
 
-#[allow(unused_imports)]
 pub use address::{lookup, lookup_all};
 pub use system::page_size;
 pub use waiter::Stopper;
@@ -184,6 +183,10 @@ unsafe impl Fabric for Verbs {
         waiter::now()
     }
 
+    fn coarse_now(&self) -> u64 {
+        waiter::read_clock(libc::CLOCK_MONOTONIC_COARSE)
+    }
+
     fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr> {
         let _opening = Opening::begin();
         self.follow_credentials()?;
@@ -196,8 +199,8 @@ unsafe impl Fabric for Verbs {
 
     fn resolve(&mut self, address: SocketAddr, queues: &Queues) -> Result<Link> {
         let _opening = Opening::begin();
-        // A source says which link, too.
-        address::check_zone(self.options.source.unwrap_or(address))?;
+        // A link-local source says which link, too.
+        address::check_zone(self.options.source.filter(|source| address::is_link_local(*source)).unwrap_or(address))?;
         self.follow_credentials()?;
         self.open_channel()?;
         self.queues = Sizes::new(queues);

@@ -62,9 +62,13 @@ impl Stopper {
 }
 
 pub fn now() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+pub fn read_clock(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call writes one `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }
 
