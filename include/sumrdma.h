@@ -5,9 +5,12 @@
 // A client writes requests into a server's memory, notifies it, and gets replies. The library never
 // allocates, prints, exits, starts a thread or installs a signal handler.
 //
-// Words. Requests travel in frames: a frame is one write into one of the server's buffers, and has one
-// reply. The window is the number of frames in flight on a connection. A ticket names a request that
-// is answered after its handler has returned.
+// Words. Requests travel in frames: a frame is one write into one of the server's buffers, and one
+// message brings back the replies to all its requests. The window is the number of frames that a
+// connection may have in flight. A slot is a server's room for one client. A ticket names a request
+// that is answered after its handler has returned. The blocking calls are sumrdma_connect, sumrdma_add,
+// sumrdma_add_many and sumrdma_call. A classic peer is a program of the original example, which only
+// adds, and a 1.0 peer is one that runs release 1.0 of this library.
 //
 // Results. A function that returns int gives a sumrdma_result, unless it gives a descriptor. 0 is
 // success. Outputs are written only on success, unless the function says otherwise.
@@ -17,9 +20,15 @@
 // fails every call, a second close included, as long as its memory is neither freed nor used again.
 // Do not move or copy that memory, or give it to a second init before the close.
 //
-// Threads. An object belongs to one thread at a time; only sumrdma_server_stop, sumrdma_finish and
-// sumrdma_wanted are exempt. Different objects need no lock between them. After fork, the child must neither use nor close the parent's objects. Every
-// descriptor is closed on exec.
+// Threads. An object belongs to one thread at a time. Only sumrdma_server_stop, sumrdma_finish and
+// sumrdma_wanted are exempt, until the close begins. Different objects need no lock between them.
+// pthread_cancel acts where a call waits for the peer, never in the middle of setting up or closing,
+// and unwinds through the library to your destructors and cleanup handlers. The object is then good
+// only for closing. A thread must not be cancelled inside a callback.
+//
+// Processes. After fork, the child makes objects of its own, and must not use the parent's. A server
+// may listen, call setuid, and then serve; connections made before that end. Every descriptor is closed
+// on exec, and keeps off 0, 1 and 2.
 //
 // iWARP. There the kernel makes a connect wait for TCP, and makes the end of an unanswered one wait
 // for the driver, so these two can outlast the timeout and block a poll.
@@ -167,8 +176,8 @@ typedef struct sumrdma_options {
     // The local address that a client connects from; chosen by the route by default.
     const char *source;
     // The largest reply: 8 bytes to 8 MiB; message_size by default. The ends agree on the smaller.
-    // A 1.0 peer has one size for both directions. A 1.0 server is offered the larger of the two,
-    // and a 1.0 client gets the smaller.
+    // A 1.0 peer has one size for both directions. So a 1.0 server's size limits both of ours,
+    // and a 1.0 client gets the smaller of our two.
     uint32_t reply_size;
     // 1 makes a server hand its handler each request where the client wrote it, and not a private
     // copy. A client that breaks the rules can then change a request while your handler reads it,
@@ -203,7 +212,7 @@ typedef struct sumrdma_counters {
 typedef struct sumrdma_connection {
     // Below the `clients` option, so it can index a table. Later clients use it again.
     uint32_t slot;
-    // Tells this client from every other, of any server; never 0.
+    // Tells this client from the last four billion of every server in the process; never 0.
     uint32_t generation;
 } sumrdma_connection;
 
@@ -220,7 +229,7 @@ typedef struct sumrdma_ticket {
 // A request, as its handler sees it. This struct lives until the handler returns, and so do its two
 // buffers, unless sumrdma_keep keeps them.
 typedef struct sumrdma_request {
-    // Who is calling, and what sumrdma_reply needs. Copy it to answer later.
+    // Who is calling, and what sumrdma_reply and sumrdma_finish need. Copy it to answer later.
     struct sumrdma_ticket ticket;
     // 1 to 65535.
     uint32_t method;
@@ -243,8 +252,8 @@ typedef struct sumrdma_completion {
     // The tag that it was submitted with.
     uint64_t tag;
     // The reply, aligned to 8 bytes, or to 4 for a sum. It lives until the next poll, flush, blocking
-    // call, connect or close on this client, and may be that blocking call's request. Submits leave it
-    // alone, so you can submit while you walk a batch of completions.
+    // call, connect of either kind or close on this client, and may be that blocking call's request. No
+    // other call ends its life. So you can submit while you walk a batch, and flush after the walk.
     const void *reply;
     // The size of the reply.
     uint32_t reply_size;
@@ -349,8 +358,10 @@ size_t sumrdma_reply_size(const struct sumrdma_client *client);
 int sumrdma_client_counters(struct sumrdma_client *client, struct sumrdma_counters *counters);
 
 // Keeps a request's bytes and its reply buffer valid until sumrdma_finish, even if its client cancels
-// or goes. Call it in the request's handler, hand a copy of *request to a worker, and return
-// SUMRDMA_LATER. A handler that returns anything else has finished the request itself.
+// or goes. Call it in the request's handler, which can get the server through its userdata. Then hand
+// a copy of *request to a worker, and return SUMRDMA_LATER. Returning anything else finishes the
+// request, unless it is finished already, so do that only if no worker has it. Outside that handler, or
+// a second time, this gives SUMRDMA_WRONG_STATE.
 //
 // This points request->data at the buffer that the client wrote, so a client that breaks the rules can
 // change those bytes. Copy what you must check before you trust it.
@@ -360,9 +371,10 @@ int sumrdma_client_counters(struct sumrdma_client *client, struct sumrdma_counte
 int sumrdma_keep(struct sumrdma_server *server,
                  struct sumrdma_request *request);
 
-// Tells whether the client still waits for a request: SUMRDMA_OK, or SUMRDMA_GONE once the server has
-// learnt that the client cancelled it, missed its deadline or went. A kept request must be finished
-// either way. A 1.0 client never cancels. Any thread may call this, and it sets no error line.
+// Tells whether the client still waits for a request that is kept or deferred: SUMRDMA_OK, or
+// SUMRDMA_GONE once the client has cancelled it, missed its deadline or gone. The server learns that
+// while it serves or polls, and a 1.0 client never cancels. A kept request must be finished either way.
+// Any thread may call this, and it sets no error line.
 int sumrdma_wanted(struct sumrdma_server *server,
                    struct sumrdma_ticket ticket);
 
@@ -371,7 +383,7 @@ int sumrdma_wanted(struct sumrdma_server *server,
 // the server if that is asleep, and sets no error line. Afterwards neither buffer is yours.
 //
 // Returns SUMRDMA_GONE if the client no longer wanted the answer; the request is finished all the same.
-// It returns that too, and does nothing, if the request was never kept or is finished already. A
+// Returns SUMRDMA_WRONG_STATE, and does nothing, if it was never kept or is finished already. A
 // reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
 int sumrdma_finish(struct sumrdma_server *server,
                    struct sumrdma_ticket ticket,
@@ -384,8 +396,10 @@ int sumrdma_add(struct sumrdma_client *client, uint32_t a, uint32_t b, uint32_t 
 // Sets sums[i] to a[i] + b[i] for each i below count, with many frames in flight. sums may be a or
 // b itself. After a failure some sums may have been written.
 //
-// a and b may be polled replies. If submitted requests need those replies' buffers, this fails with
-// SUMRDMA_WRONG_STATE, and adds nothing.
+// Under sumrdma_set_deadline each frame has the deadline.
+//
+// a and b may be polled replies, but sums may not. If submitted requests need those replies' buffers,
+// this gives SUMRDMA_WRONG_STATE and adds nothing; copy the arrays, and call it again.
 int sumrdma_add_many(struct sumrdma_client *client,
                      const uint32_t *a,
                      const uint32_t *b,
@@ -393,10 +407,11 @@ int sumrdma_add_many(struct sumrdma_client *client,
                      uint32_t *sums);
 
 // Sends a request to a method, and waits for a reply of up to reply_capacity bytes. The two buffers
-// may be the same, and reply_size may be NULL.
+// may be the same, and reply_size may be NULL. A reply_capacity over the agreed size counts as that.
 //
 // Returns SUMRDMA_OK or the handler's own error, and writes the reply for both; or any other
-// result, and writes nothing.
+// result, and writes nothing. It gives SUMRDMA_AGAIN only if requests with deadlines keep it from
+// getting a frame for timeout_ms.
 int sumrdma_call(struct sumrdma_client *client,
                  uint32_t method,
                  const void *request,
@@ -406,8 +421,8 @@ int sumrdma_call(struct sumrdma_client *client,
                  size_t *reply_size);
 
 // Queues a copy of a request without blocking. Requests share frames, and a frame leaves at the next
-// poll, flush or blocking call. A full one leaves at once, unless polled replies still have the
-// buffer that its reply needs; then it too waits for that call. A frame keeps room for all its
+// poll, flush or blocking call. One that is full or has a deadline leaves at once, unless polled
+// replies still have the buffer that its reply needs; then it too waits for that call. A frame keeps room for all its
 // replies, so state no more reply_capacity than you need.
 //
 // After SUMRDMA_OK exactly one completion with this tag follows; after any other result none does.
@@ -421,12 +436,12 @@ int sumrdma_submit(struct sumrdma_client *client,
 
 // Hands out registered memory for the next request, so that nothing has to copy it. Write up to
 // request_capacity bytes at *request, which is aligned to 8, and then call sumrdma_commit. This fails
-// as sumrdma_submit does.
+// as sumrdma_submit does, and always with a classic server.
 //
 // The reservation lapses at this client's next reserve, submit, flush, poll, blocking call,
-// sumrdma_set_deadline, disconnect or close, or when its connection fails. The memory is then no longer
-// yours, nothing is sent, no completion follows, and the room is used again. A connection fails only
-// inside a call, so the memory stays valid while you write.
+// sumrdma_set_deadline, disconnect or close, even one that fails, and when a call finds that the
+// connection has failed. The memory is then no longer yours, nothing is sent, no completion follows, and
+// the room is used again. Between calls the memory is always valid, whatever happens to the connection.
 int sumrdma_reserve(struct sumrdma_client *client,
                     size_t request_capacity,
                     size_t reply_capacity,
@@ -447,28 +462,30 @@ int sumrdma_commit(struct sumrdma_client *client,
 // a system call. From then on, flush or poll before you sleep.
 int sumrdma_flush(struct sumrdma_client *client);
 
-// Has each later request, blocking or submitted, travel alone with a deadline of ms milliseconds from
-// its call; 0 ends that. Such a request has a frame to itself, so it waits for no other, and no other
-// waits for it. They never take a connection's last frame, unless it has only one. The setting
-// outlives connections.
+// Gives each later request, blocking or submitted, a deadline of ms milliseconds from its call; 0 ends
+// that. The setting stays across connections. A frame that is filling leaves now.
+//
+// A request with a deadline travels alone: it has a frame to itself, so its reply waits for no other
+// reply, and none waits for it. Such requests leave a connection's last frame to others, unless it has
+// only one. So set frames, on both ends, to one more than you want to have in flight.
 //
 // The deadline may be longer than timeout_ms. A miss ends that request only, with SUMRDMA_DEADLINE,
 // and the connection lives on. A dead server is still found in about timeout_ms. The server is told of
-// the miss and gives the frame back, at once or, if it has kept the request, when that is finished. A
-// blocking call without a deadline that finds no frame for timeout_ms gives SUMRDMA_AGAIN.
+// the miss and gives the frame back, at once or, if it has kept the request, when that is finished. The
+// descriptor becomes readable then, although no completion comes.
 //
-// A 1.0 server cannot be told, nor can one whose device has too small a completion queue. The frame
-// then comes back when the server answers, and if it has not done so timeout_ms later, the connection
-// fails. With a classic server each step of a sum also ends after timeout_ms.
+// A 1.0 server cannot be told, nor can one whose device has too few queue entries for its options. The
+// frame then comes back when the server answers, and if it has not done so timeout_ms after the miss,
+// the connection fails. With a classic server each step of a sum also ends after timeout_ms.
 int sumrdma_set_deadline(struct sumrdma_client *client,
                          uint32_t ms);
 
-// Ends a submitted request that travels alone. The next poll gives its completion, with
+// Ends a request that was submitted with a deadline. The next poll gives its completion, with
 // SUMRDMA_CANCELLED. A late reply is dropped, and the frame comes back as after a missed deadline. Of
 // several requests with this tag, one is ended.
 //
 // Returns SUMRDMA_GONE if the request has just ended, and its completion waits to be polled. Returns
-// SUMRDMA_BAD_ARGUMENT if no request with this tag travels alone.
+// SUMRDMA_BAD_ARGUMENT if no request with this tag and a deadline is waiting.
 int sumrdma_cancel(struct sumrdma_client *client,
                    uint64_t tag);
 
@@ -498,28 +515,34 @@ const char *sumrdma_server_error(struct sumrdma_server *server);
 
 // Listens on "ADDRESS", ":PORT", "ADDRESS:PORT" or "[IPv6]:PORT". No address means every device,
 // present and future, on IPv4 and IPv6. The port is 20000 by default, and 0 means any free one.
+// Such a wildcard may listen before the machine has a device, if the module rdma_ucm is loaded.
 int sumrdma_listen(struct sumrdma_server *server, const char *address);
 
 // The address last listened on, with the real port, such as "192.0.2.1:20000" or "[::]:41234";
 // empty if there is none.
 const char *sumrdma_server_address(const struct sumrdma_server *server);
 
-// Serves until sumrdma_server_stop, or until a drain is over. It fails only if the server is neither
-// listening nor draining, as when the device of its address has gone.
+// Serves until sumrdma_server_stop, or until a drain is over, and after a drain returns at once.
+// sumrdma_server_poll tells the two apart. It fails only if the server is not listening and no drain
+// has begun, as when the device of its address has gone.
 int sumrdma_serve(struct sumrdma_server *server);
 
 // Ends the running sumrdma_serve, or else the next one. Clients stay connected. It may be
 // called from a signal handler or another thread, until sumrdma_server_close begins.
 int sumrdma_server_stop(struct sumrdma_server *server);
 
-// Starts to shut down cleanly, without blocking; a callback may call it too. Go on with sumrdma_serve
-// or sumrdma_server_poll until the drain is over, and then close the server or listen again.
+// Starts to shut down cleanly, without blocking. A callback may call it, but a signal handler or another
+// thread may not: there, call sumrdma_server_stop, and drain when sumrdma_serve returns. Go on with
+// sumrdma_serve or sumrdma_server_poll until the drain is over. Then stop your workers, and close the
+// server or listen again.
 //
 // The port is free at once. Requests that a handler has seen are finished, and no other reaches a
 // handler. Each client is disconnected once its replies have arrived. Its requests that were not
-// served, and all that it submits later, end in SUMRDMA_NOT_SERVED. After ms milliseconds the server
-// drops what is left, and that ends in SUMRDMA_DISCONNECTED; kept requests stay valid until they are
-// finished. A second call can only bring that time nearer.
+// served complete with SUMRDMA_NOT_SERVED, and once it has learnt of the end, its calls fail with that.
+//
+// After ms milliseconds the server drops the clients that are left, and all that they still wait for
+// ends in SUMRDMA_DISCONNECTED. Kept requests stay valid until they are finished. A second call can
+// only bring that time nearer.
 //
 // A 1.0 client cannot be told what was not served. A frame of its that was begun is served to the end,
 // its replies arrive, and the rest ends in SUMRDMA_DISCONNECTED. A classic client that is connected
@@ -539,7 +562,8 @@ int sumrdma_server_fd(struct sumrdma_server *server);
 //
 // Returns SUMRDMA_GONE, and does nothing, if the client has gone or given up, the request has been
 // answered, or the ticket is another server's. Returns SUMRDMA_WRONG_STATE for a request whose own
-// handler is still running, and for one that is kept. A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+// handler is still running, and for one that is kept.
+// A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
 int sumrdma_reply(struct sumrdma_server *server,
                   struct sumrdma_ticket ticket,
                   int result,
@@ -554,8 +578,10 @@ int sumrdma_disconnect(struct sumrdma_server *server, struct sumrdma_connection 
 int sumrdma_on_sum(struct sumrdma_server *server, sumrdma_sum_fn callback, void *userdata);
 
 // Sets, or with NULL removes, the handler of methods 1 to 65535. Each client's requests reach it in
-// the order sent. While it runs, no client is served.
-int sumrdma_on_call(struct sumrdma_server *server, sumrdma_call_fn callback, void *userdata);
+// the order of its submits and calls, except those that it gave up first. While it runs, no client is served.
+int sumrdma_on_call(struct sumrdma_server *server,
+                    sumrdma_call_fn callback,
+                    void *userdata);
 
 // Sets, or with NULL removes, the callback that admits peers and reports connects, refusals and
 // disconnects. Without one, everybody is admitted.

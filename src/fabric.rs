@@ -51,7 +51,8 @@ pub struct Work {
     pub immediate: Option<u32>,
     /// Bytes to send to one of the peer's receives.
     pub send: Option<Span>,
-    /// Whether the bytes are copied before the post returns.
+    /// Whether the bytes may be copied before the post returns. A device may still read them later, so
+    /// they stay as they are until the peer has answered.
     pub inline: bool,
     /// Whether success gives a completion, which frees these entries and all before them.
     pub signal: bool,

@@ -11,7 +11,7 @@ use core::ptr::null_mut;
 /// buffers, unless sumrdma_keep keeps them.
 #[repr(C)]
 pub struct sumrdma_request {
-    /// Who is calling, and what sumrdma_reply needs. Copy it to answer later.
+    /// Who is calling, and what sumrdma_reply and sumrdma_finish need. Copy it to answer later.
     pub ticket: Ticket,
     /// 1 to 65535.
     pub method: u32,

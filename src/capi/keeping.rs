@@ -9,8 +9,10 @@ use crate::{Error, Ticket};
 use core::ffi::c_int;
 
 /// Keeps a request's bytes and its reply buffer valid until sumrdma_finish, even if its client cancels
-/// or goes. Call it in the request's handler, hand a copy of *request to a worker, and return
-/// SUMRDMA_LATER. A handler that returns anything else has finished the request itself.
+/// or goes. Call it in the request's handler, which can get the server through its userdata. Then hand
+/// a copy of *request to a worker, and return SUMRDMA_LATER. Returning anything else finishes the
+/// request, unless it is finished already, so do that only if no worker has it. Outside that handler, or
+/// a second time, this gives SUMRDMA_WRONG_STATE.
 ///
 /// This points request->data at the buffer that the client wrote, so a client that breaks the rules can
 /// change those bytes. Copy what you must check before you trust it.
@@ -35,9 +37,10 @@ pub unsafe extern "C" fn sumrdma_keep(server: *mut sumrdma_server, request: *mut
     }
 }
 
-/// Tells whether the client still waits for a request: SUMRDMA_OK, or SUMRDMA_GONE once the server has
-/// learnt that the client cancelled it, missed its deadline or went. A kept request must be finished
-/// either way. A 1.0 client never cancels. Any thread may call this, and it sets no error line.
+/// Tells whether the client still waits for a request that is kept or deferred: SUMRDMA_OK, or
+/// SUMRDMA_GONE once the client has cancelled it, missed its deadline or gone. The server learns that
+/// while it serves or polls, and a 1.0 client never cancels. A kept request must be finished either way.
+/// Any thread may call this, and it sets no error line.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_wanted(server: *mut sumrdma_server, ticket: Ticket) -> c_int {
     // SAFETY: the handle is null or an object. Only `close` writes the magic or the handover.
@@ -50,7 +53,7 @@ pub unsafe extern "C" fn sumrdma_wanted(server: *mut sumrdma_server, ticket: Tic
 /// the server if that is asleep, and sets no error line. Afterwards neither buffer is yours.
 ///
 /// Returns SUMRDMA_GONE if the client no longer wanted the answer; the request is finished all the same.
-/// It returns that too, and does nothing, if the request was never kept or is finished already. A
+/// Returns SUMRDMA_WRONG_STATE, and does nothing, if it was never kept or is finished already. A
 /// reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_finish(

@@ -55,8 +55,8 @@ pub struct sumrdma_options {
     /// The local address that a client connects from; chosen by the route by default.
     pub source: *const c_char,
     /// The largest reply: 8 bytes to 8 MiB; message_size by default. The ends agree on the smaller.
-    /// A 1.0 peer has one size for both directions. A 1.0 server is offered the larger of the two,
-    /// and a 1.0 client gets the smaller.
+    /// A 1.0 peer has one size for both directions. So a 1.0 server's size limits both of ours,
+    /// and a 1.0 client gets the smaller of our two.
     pub reply_size: u32,
     /// 1 makes a server hand its handler each request where the client wrote it, and not a private
     /// copy. A client that breaks the rules can then change a request while your handler reads it,

@@ -5,9 +5,12 @@
 // A client writes requests into a server's memory, notifies it, and gets replies. The library never
 // allocates, prints, exits, starts a thread or installs a signal handler.
 //
-// Words. Requests travel in frames: a frame is one write into one of the server's buffers, and has one
-// reply. The window is the number of frames in flight on a connection. A ticket names a request that
-// is answered after its handler has returned.
+// Words. Requests travel in frames: a frame is one write into one of the server's buffers, and one
+// message brings back the replies to all its requests. The window is the number of frames that a
+// connection may have in flight. A slot is a server's room for one client. A ticket names a request
+// that is answered after its handler has returned. The blocking calls are sumrdma_connect, sumrdma_add,
+// sumrdma_add_many and sumrdma_call. A classic peer is a program of the original example, which only
+// adds, and a 1.0 peer is one that runs release 1.0 of this library.
 //
 // Results. A function that returns int gives a sumrdma_result, unless it gives a descriptor. 0 is
 // success. Outputs are written only on success, unless the function says otherwise.
@@ -17,9 +20,15 @@
 // fails every call, a second close included, as long as its memory is neither freed nor used again.
 // Do not move or copy that memory, or give it to a second init before the close.
 //
-// Threads. An object belongs to one thread at a time; only sumrdma_server_stop, sumrdma_finish and
-// sumrdma_wanted are exempt. Different objects need no lock between them. After fork, the child must neither use nor close the parent's objects. Every
-// descriptor is closed on exec.
+// Threads. An object belongs to one thread at a time. Only sumrdma_server_stop, sumrdma_finish and
+// sumrdma_wanted are exempt, until the close begins. Different objects need no lock between them.
+// pthread_cancel acts where a call waits for the peer, never in the middle of setting up or closing,
+// and unwinds through the library to your destructors and cleanup handlers. The object is then good
+// only for closing. A thread must not be cancelled inside a callback.
+//
+// Processes. After fork, the child makes objects of its own, and must not use the parent's. A server
+// may listen, call setuid, and then serve; connections made before that end. Every descriptor is closed
+// on exec, and keeps off 0, 1 and 2.
 //
 // iWARP. There the kernel makes a connect wait for TCP, and makes the end of an unanswered one wait
 // for the driver, so these two can outlast the timeout and block a poll.

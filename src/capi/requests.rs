@@ -11,8 +11,8 @@ pub struct sumrdma_completion {
     /// The tag that it was submitted with.
     pub tag: u64,
     /// The reply, aligned to 8 bytes, or to 4 for a sum. It lives until the next poll, flush, blocking
-    /// call, connect or close on this client, and may be that blocking call's request. Submits leave it
-    /// alone, so you can submit while you walk a batch of completions.
+    /// call, connect of either kind or close on this client, and may be that blocking call's request. No
+    /// other call ends its life. So you can submit while you walk a batch, and flush after the walk.
     pub reply: *const c_void,
     /// The size of the reply.
     pub reply_size: u32,
@@ -34,8 +34,10 @@ pub unsafe extern "C" fn sumrdma_add(client: *mut sumrdma_client, a: u32, b: u32
 /// Sets sums[i] to a[i] + b[i] for each i below count, with many frames in flight. sums may be a or
 /// b itself. After a failure some sums may have been written.
 ///
-/// a and b may be polled replies. If submitted requests need those replies' buffers, this fails with
-/// SUMRDMA_WRONG_STATE, and adds nothing.
+/// Under sumrdma_set_deadline each frame has the deadline.
+///
+/// a and b may be polled replies, but sums may not. If submitted requests need those replies' buffers,
+/// this gives SUMRDMA_WRONG_STATE and adds nothing; copy the arrays, and call it again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_add_many(
     client: *mut sumrdma_client,
@@ -56,10 +58,11 @@ pub unsafe extern "C" fn sumrdma_add_many(
 }
 
 /// Sends a request to a method, and waits for a reply of up to reply_capacity bytes. The two buffers
-/// may be the same, and reply_size may be NULL.
+/// may be the same, and reply_size may be NULL. A reply_capacity over the agreed size counts as that.
 ///
 /// Returns SUMRDMA_OK or the handler's own error, and writes the reply for both; or any other
-/// result, and writes nothing.
+/// result, and writes nothing. It gives SUMRDMA_AGAIN only if requests with deadlines keep it from
+/// getting a frame for timeout_ms.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_call(
     client: *mut sumrdma_client,
@@ -91,8 +94,8 @@ pub unsafe extern "C" fn sumrdma_call(
 }
 
 /// Queues a copy of a request without blocking. Requests share frames, and a frame leaves at the next
-/// poll, flush or blocking call. A full one leaves at once, unless polled replies still have the
-/// buffer that its reply needs; then it too waits for that call. A frame keeps room for all its
+/// poll, flush or blocking call. One that is full or has a deadline leaves at once, unless polled
+/// replies still have the buffer that its reply needs; then it too waits for that call. A frame keeps room for all its
 /// replies, so state no more reply_capacity than you need.
 ///
 /// After SUMRDMA_OK exactly one completion with this tag follows; after any other result none does.
@@ -114,12 +117,12 @@ pub unsafe extern "C" fn sumrdma_submit(
 
 /// Hands out registered memory for the next request, so that nothing has to copy it. Write up to
 /// request_capacity bytes at *request, which is aligned to 8, and then call sumrdma_commit. This fails
-/// as sumrdma_submit does.
+/// as sumrdma_submit does, and always with a classic server.
 ///
 /// The reservation lapses at this client's next reserve, submit, flush, poll, blocking call,
-/// sumrdma_set_deadline, disconnect or close, or when its connection fails. The memory is then no longer
-/// yours, nothing is sent, no completion follows, and the room is used again. A connection fails only
-/// inside a call, so the memory stays valid while you write.
+/// sumrdma_set_deadline, disconnect or close, even one that fails, and when a call finds that the
+/// connection has failed. The memory is then no longer yours, nothing is sent, no completion follows, and
+/// the room is used again. Between calls the memory is always valid, whatever happens to the connection.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_reserve(
     client: *mut sumrdma_client,
@@ -162,19 +165,21 @@ pub unsafe extern "C" fn sumrdma_flush(client: *mut sumrdma_client) -> c_int {
     unsafe { with(client, |core, _| core.flush()) }
 }
 
-/// Has each later request, blocking or submitted, travel alone with a deadline of ms milliseconds from
-/// its call; 0 ends that. Such a request has a frame to itself, so it waits for no other, and no other
-/// waits for it. They never take a connection's last frame, unless it has only one. The setting
-/// outlives connections.
+/// Gives each later request, blocking or submitted, a deadline of ms milliseconds from its call; 0 ends
+/// that. The setting stays across connections. A frame that is filling leaves now.
+///
+/// A request with a deadline travels alone: it has a frame to itself, so its reply waits for no other
+/// reply, and none waits for it. Such requests leave a connection's last frame to others, unless it has
+/// only one. So set frames, on both ends, to one more than you want to have in flight.
 ///
 /// The deadline may be longer than timeout_ms. A miss ends that request only, with SUMRDMA_DEADLINE,
 /// and the connection lives on. A dead server is still found in about timeout_ms. The server is told of
-/// the miss and gives the frame back, at once or, if it has kept the request, when that is finished. A
-/// blocking call without a deadline that finds no frame for timeout_ms gives SUMRDMA_AGAIN.
+/// the miss and gives the frame back, at once or, if it has kept the request, when that is finished. The
+/// descriptor becomes readable then, although no completion comes.
 ///
-/// A 1.0 server cannot be told, nor can one whose device has too small a completion queue. The frame
-/// then comes back when the server answers, and if it has not done so timeout_ms later, the connection
-/// fails. With a classic server each step of a sum also ends after timeout_ms.
+/// A 1.0 server cannot be told, nor can one whose device has too few queue entries for its options. The
+/// frame then comes back when the server answers, and if it has not done so timeout_ms after the miss,
+/// the connection fails. With a classic server each step of a sum also ends after timeout_ms.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_set_deadline(client: *mut sumrdma_client, ms: u32) -> c_int {
     // SAFETY: the handle is null or an object.
@@ -186,12 +191,12 @@ pub unsafe extern "C" fn sumrdma_set_deadline(client: *mut sumrdma_client, ms: u
     }
 }
 
-/// Ends a submitted request that travels alone. The next poll gives its completion, with
+/// Ends a request that was submitted with a deadline. The next poll gives its completion, with
 /// SUMRDMA_CANCELLED. A late reply is dropped, and the frame comes back as after a missed deadline. Of
 /// several requests with this tag, one is ended.
 ///
 /// Returns SUMRDMA_GONE if the request has just ended, and its completion waits to be polled. Returns
-/// SUMRDMA_BAD_ARGUMENT if no request with this tag travels alone.
+/// SUMRDMA_BAD_ARGUMENT if no request with this tag and a deadline is waiting.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_cancel(client: *mut sumrdma_client, tag: u64) -> c_int {
     // SAFETY: the handle is null or an object.

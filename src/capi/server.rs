@@ -121,6 +121,7 @@ pub unsafe extern "C" fn sumrdma_server_error(server: *mut sumrdma_server) -> *c
 
 /// Listens on "ADDRESS", ":PORT", "ADDRESS:PORT" or "[IPv6]:PORT". No address means every device,
 /// present and future, on IPv4 and IPv6. The port is 20000 by default, and 0 means any free one.
+/// Such a wildcard may listen before the machine has a device, if the module rdma_ucm is loaded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_listen(server: *mut sumrdma_server, address: *const c_char) -> c_int {
     // SAFETY: the handle is an object once the body runs, and nothing else borrows these two fields.
@@ -147,8 +148,9 @@ pub unsafe extern "C" fn sumrdma_server_address(server: *const sumrdma_server) -
     unsafe { Object::<Inner>::find(server).map_or(c"".as_ptr(), |object| (*object).inner.bound.as_ptr()) }
 }
 
-/// Serves until sumrdma_server_stop, or until a drain is over. It fails only if the server is neither
-/// listening nor draining, as when the device of its address has gone.
+/// Serves until sumrdma_server_stop, or until a drain is over, and after a drain returns at once.
+/// sumrdma_server_poll tells the two apart. It fails only if the server is not listening and no drain
+/// has begun, as when the device of its address has gone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_serve(server: *mut sumrdma_server) -> c_int {
     // SAFETY: the handle is null or an object.
@@ -164,14 +166,18 @@ pub unsafe extern "C" fn sumrdma_server_stop(server: *mut sumrdma_server) -> c_i
     code(unsafe { Object::<Inner>::find(server).map(|object| (*object).inner.stopper.stop()) })
 }
 
-/// Starts to shut down cleanly, without blocking; a callback may call it too. Go on with sumrdma_serve
-/// or sumrdma_server_poll until the drain is over, and then close the server or listen again.
+/// Starts to shut down cleanly, without blocking. A callback may call it, but a signal handler or another
+/// thread may not: there, call sumrdma_server_stop, and drain when sumrdma_serve returns. Go on with
+/// sumrdma_serve or sumrdma_server_poll until the drain is over. Then stop your workers, and close the
+/// server or listen again.
 ///
 /// The port is free at once. Requests that a handler has seen are finished, and no other reaches a
 /// handler. Each client is disconnected once its replies have arrived. Its requests that were not
-/// served, and all that it submits later, end in SUMRDMA_NOT_SERVED. After ms milliseconds the server
-/// drops what is left, and that ends in SUMRDMA_DISCONNECTED; kept requests stay valid until they are
-/// finished. A second call can only bring that time nearer.
+/// served complete with SUMRDMA_NOT_SERVED, and once it has learnt of the end, its calls fail with that.
+///
+/// After ms milliseconds the server drops the clients that are left, and all that they still wait for
+/// ends in SUMRDMA_DISCONNECTED. Kept requests stay valid until they are finished. A second call can
+/// only bring that time nearer.
 ///
 /// A 1.0 client cannot be told what was not served. A frame of its that was begun is served to the end,
 /// its replies arrive, and the rest ends in SUMRDMA_DISCONNECTED. A classic client that is connected
@@ -213,7 +219,8 @@ pub unsafe extern "C" fn sumrdma_server_fd(server: *mut sumrdma_server) -> c_int
 ///
 /// Returns SUMRDMA_GONE, and does nothing, if the client has gone or given up, the request has been
 /// answered, or the ticket is another server's. Returns SUMRDMA_WRONG_STATE for a request whose own
-/// handler is still running, and for one that is kept. A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
+/// handler is still running, and for one that is kept.
+/// A reply that is too big fails the request and this call with SUMRDMA_REPLY_TOO_BIG.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_reply(
     server: *mut sumrdma_server,
@@ -246,7 +253,7 @@ pub unsafe extern "C" fn sumrdma_on_sum(
 }
 
 /// Sets, or with NULL removes, the handler of methods 1 to 65535. Each client's requests reach it in
-/// the order sent. While it runs, no client is served.
+/// the order of its submits and calls, except those that it gave up first. While it runs, no client is served.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sumrdma_on_call(
     server: *mut sumrdma_server,

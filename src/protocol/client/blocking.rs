@@ -43,7 +43,10 @@ impl<F: Fabric> Client<F> {
         let header = self.check_request(method, request.len(), room)?;
         let deadline = self.next_deadline();
         self.send_all(&[request.as_ptr().addr()]);
-        let mut draft = self.await_frame(deadline)?;
+        let mut draft = match self.begin_frame(Owner::Call) {
+            Some(draft) => draft,
+            None => self.await_frame(deadline)?,
+        };
         draft.payload(header.length).copy_from_slice(request);
         draft.commit(header);
         self.queue_own(draft, deadline);
@@ -99,13 +102,11 @@ impl<F: Fabric> Client<F> {
                 continue;
             }
             let deadline = client.next_deadline();
-            let draft = if ended == sent {
-                Some(client.await_frame(deadline)?)
-            } else if result.is_ok() && pairs.peek().is_some() {
-                client.begin_frame(Owner::Call)
-            } else {
-                None
-            };
+            let has_more = result.is_ok() && pairs.peek().is_some();
+            let mut draft = if has_more { client.begin_frame(Owner::Call) } else { None };
+            if draft.is_none() && ended == sent {
+                draft = Some(client.await_frame(deadline)?);
+            }
             match draft {
                 Some(mut draft) => {
                     draft.fill_with_sums(&mut pairs);
@@ -127,9 +128,6 @@ impl<F: Fabric> Client<F> {
 
     /// Waits for a frame that a blocking call can fill.
     fn await_frame(&mut self, deadline: Option<Instant>) -> Result<Draft> {
-        if let Some(draft) = self.begin_frame(Owner::Call) {
-            return Ok(draft);
-        }
         // Frames that share end within the timeout, one way or another. Those that are alone need not.
         let (limit, late) = match deadline {
             Some(deadline) => (deadline, Error::Deadline),

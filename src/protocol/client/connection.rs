@@ -14,6 +14,7 @@ use crate::wire::{classic, handshake};
 use crate::{Error, Result};
 use core::net::SocketAddr;
 
+#[repr(u8)]
 pub enum Connection<F: Fabric> {
     /// There is none, for this reason.
     Ended(Error),

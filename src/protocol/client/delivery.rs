@@ -7,9 +7,9 @@ use crate::fabric::{Fabric, Span};
 use crate::wire::frame::{HEAD, Request, Response, SUM, Status, record_size};
 use crate::{Error, Result};
 
-/// A reply's header has three bytes that mean nothing on the wire. [`match_replies`] notes in them how
-/// many sums the record answers, so that the requests are not needed again and their buffer is free.
-const SUMS: core::ops::Range<usize> = 5..HEAD;
+/// A reply's header has three bytes, from this bit on, that mean nothing on the wire. [`match_replies`] notes
+/// in them how many sums the record answers, so that the requests are not needed again and their buffer is free.
+const SUMS: u32 = 40;
 
 /// How far the oldest finished frame has been handed to polls.
 #[derive(Default)]
@@ -21,25 +21,27 @@ pub struct Cursor {
 }
 
 /// Whether the records `replies` answer the records `requests` one for one. It notes the sums in each.
-pub fn match_replies(mut requests: &[u8], mut replies: &mut [u8]) -> Option<()> {
-    while !requests.is_empty() {
-        let (request, _, later) = Request::read(requests)?;
-        let response = Response::decode(*replies.first_chunk()?);
-        let (record, rest) = replies.split_at_mut_checked(record_size(response.length))?;
+pub fn match_replies(requests: &[u8], replies: &mut [u8]) -> Option<()> {
+    let (mut asked, mut answered) = (0, 0);
+    while asked < requests.len() {
+        let request = Request::decode(*requests[asked..].first_chunk()?);
+        let header = replies.get_mut(answered..)?.first_chunk_mut()?;
+        let response = Response::decode(*header);
         response.answers(request).then_some(())?;
-        let sums = if request.method == SUM { request.length / 8 } else { 0 };
-        record[SUMS].copy_from_slice(&sums.to_le_bytes()[..SUMS.len()]);
-        (requests, replies) = (later, rest);
+        let sums = if request.method == SUM { request.length as u64 / 8 } else { 0 };
+        *header = (u64::from_le_bytes(response.encode()) | sums << SUMS).to_le_bytes();
+        asked += record_size(request.length);
+        answered += record_size(response.length);
     }
-    replies.is_empty().then_some(())
+    (answered == replies.len()).then_some(())
 }
 
 /// The matched record that starts `passed` bytes after the head of a reply, and the sums that it answers.
 fn record<'a>(reply: Span, passed: usize) -> (Reply<'a>, usize) {
-    let records = reply.after(HEAD + passed).claim().into_ref();
-    let Some((response, bytes, _)) = Response::read(records) else { return (Reply::EMPTY, 0) };
-    let sums = records[SUMS].iter().rev().fold(0, |sums, &byte| sums << 8 | usize::from(byte));
-    (Reply { status: response.status, bytes }, sums)
+    let header = reply.word(HEAD + passed).unwrap_or_default();
+    let Response { status, length } = Response::decode(header);
+    let bytes = reply.part(2 * HEAD + passed, length).claim().into_ref();
+    (Reply { status, bytes }, (u64::from_le_bytes(header) >> SUMS) as usize)
 }
 
 impl<F: Fabric> Client<F> {

@@ -11,7 +11,7 @@ use core::net::SocketAddr;
 pub struct Connection {
     /// Below the `clients` option, so it can index a table. Later clients use it again.
     pub slot: u32,
-    /// Tells this client from every other, of any server; never 0.
+    /// Tells this client from the last four billion of every server in the process; never 0.
     pub generation: u32,
 }
 

@@ -75,14 +75,15 @@ impl Handover {
 
     /// Answers a kept request whose reply is in place, from any thread. Calls `wake` if the server may be asleep.
     pub fn finish(&self, ticket: Ticket, status: Status, length: usize, wake: impl FnOnce()) -> Result {
-        let (index, gate) = self.gate_of(ticket).ok_or(Error::Gone)?;
-        gate.holds.fetch_update(Acquire, Relaxed, |holds| (holds > 0).then(|| holds + 1)).map_err(|_| Error::Gone)?;
+        const NOT_KEPT: Error = Error::State("the request was never kept, or is finished; finish each kept one once");
+        let (index, gate) = self.gate_of(ticket).ok_or(NOT_KEPT)?;
+        gate.holds.fetch_update(Acquire, Relaxed, |holds| (holds > 0).then(|| holds + 1)).map_err(|_| NOT_KEPT)?;
         let answered = gate.answer(ticket, status, length);
         let holds = 1 + u32::from(answered.is_some());
         if gate.holds.fetch_sub(holds, AcqRel) == holds {
             self.give_back(index, gate, wake);
         }
-        answered.unwrap_or(Err(Error::Gone))
+        answered.unwrap_or(Err(NOT_KEPT))
     }
 
     fn give_back(&self, index: usize, gate: &Gate, wake: impl FnOnce()) {

@@ -175,7 +175,7 @@ impl<F: Fabric> Server<F> {
             Stage::Idle | Stage::Drained => {}
         }
         let mut bound = self.fabric.listen(address, &self.queues);
-        if let Err(Error::DeviceLimit { .. }) = bound
+        if let Err(Error::DeviceLimit { .. } | Error::QueueLimit { .. }) = bound
             && self.own.cancel
             && !self.slots.any_taken()
         {

@@ -82,7 +82,7 @@ impl<F: Fabric> Server<F> {
             Some(Task::Probe) => session.link.probe(&mut self.fabric, session.local),
             Some(Task::Goodbye) => session.post_goodbye(&mut self.fabric),
             Some(Task::Join) => return self.join(slot, handler),
-            Some(Task::Close(cause)) => return self.close(slot, cause, handler),
+            Some(Task::Close) => return self.close(slot, Error::Closed, handler),
             None => Ok(()),
         };
         if let Err(&cause) = result {

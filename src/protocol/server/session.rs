@@ -20,6 +20,7 @@ const NOTIFY: usize = 4;
 const CLASSIC_BUFFER: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
 pub enum Phase {
     /// Admitted, and not yet accepted. So many bytes of its buffers have been wiped.
     Joining {
@@ -42,7 +43,7 @@ pub enum Task {
     Probe,
     Goodbye,
     Serve,
-    Close(Error),
+    Close,
 }
 
 pub struct Session<F: Fabric> {
@@ -159,7 +160,7 @@ impl<F: Fabric> Session<F> {
             Phase::Draining => self.frames.servable().filter(|_| self.agreed.extended).map(|_| Task::Serve),
             Phase::Joining { .. } => Some(Task::Join),
             Phase::Parting => None,
-            Phase::Closing(cause) => Some(Task::Close(cause)),
+            Phase::Closing(_) => Some(Task::Close),
         }
     }
 
