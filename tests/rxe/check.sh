@@ -51,8 +51,8 @@ test_any_help_version_and_wrong_arguments() {
 test_any_every_size_is_verified() {
     serve build/sumrdma-bench --serve :20050
     report build/sumrdma-check "$host:20050"
-    said 0 "^ok  *connected to " "^ok  *8 bytes each way" "^ok  *65536 bytes each way" "^All is well"
-    same "$(lines "bytes each way")" 14
+    said 0 "^ok  *connected to " "^ok  *8 bytes " "^ok  *65536 bytes " "^All is well"
+    same "$(lines "^ok .* bytes ")" 14
 }
 
 test_any_no_server_and_another_program() {
@@ -145,13 +145,13 @@ test_pair_unequal_mtus() {
     # Two ends of this release agree on the smaller of their own.
     ip link set eth0 mtu 9000
     report build/sumrdma-check 192.0.2.2:20050
-    said 0 "RDMA MTU 4096" "^ok  *65536 bytes each way"
+    said 0 "RDMA MTU 4096" "^ok  *65536 bytes "
 
     # Neither can know of a smaller one on the way, such as a switch's.
     on_peer "ip link set eth0 mtu 9000"
     ip route add 192.0.2.2/32 dev eth0 mtu lock 1500
     report build/sumrdma-check 192.0.2.2:20050
-    said 1 "^ok  *1024 bytes each way" "^FAIL unequal MTUs: requests of 1024 bytes pass, and those of 2048 do not; give"
+    said 1 "^ok  *1024 bytes " "^FAIL unequal MTUs: requests of 1024 bytes pass, and those of 2048 do not; give"
 }
 
 run_tests "$@"
