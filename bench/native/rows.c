@@ -1,0 +1,57 @@
+#include "rows.h"
+
+enum { KIB = 1024, MIB = 1024 * KIB };
+
+const struct work works[] = {
+    {"sum", &sums, .size = 8},
+    {"call-32", &calls, .size = 32},
+    {"pipelined-32", &pipeline, .size = 32, .depth = 32},
+    {"in-place-4k", &calls_in_place, .size = 4 * KIB, .in_place = true},
+    {"in-place-64k", &calls_in_place, .size = 64 * KIB, .in_place = true},
+    {"in-place-1m", &calls_in_place, .size = MIB, .in_place = true},
+    {"call-4k", &calls, .size = 4 * KIB},
+    {"call-64k", &calls, .size = 64 * KIB},
+    {"call-1m", &calls, .size = MIB},
+    {"event-loop", &event_loop, .size = 32},
+    {"two-cores-sum", &sums_across_cores, .size = 8},
+    {"two-cores-call-32", &calls_across_cores, .size = 32},
+    {"kept-32", &kept, .size = 32, .depth = 1, .travels_alone = true},
+    {"kept-4k", &kept, .size = 4 * KIB, .depth = 16, .frames = 17, .travels_alone = true},
+    {"frames-call-32", &calls, .size = 32, .frames = 128},
+    {"alone-3", &pipeline, .size = 32, .depth = 3, .travels_alone = true},
+    {"frames-alone-127", &pipeline, .size = 32, .depth = 127, .frames = 128, .travels_alone = true},
+    {"crowd-call-32", &calls, .size = 32, .idle_clients = 1000},
+
+    {"plain-8", &plain, .size = 8},
+    {"plain-32", &plain, .size = 32},
+    {"plain-4k", &plain, .size = 4 * KIB},
+    {"plain-64k", &plain, .size = 64 * KIB},
+    {"plain-1m", &plain, .size = MIB},
+    {"plain-event-loop", &plain_event_loop, .size = 32},
+    {"plain-two-cores-8", &plain_across_cores, .size = 8},
+    {"plain-two-cores-32", &plain_across_cores, .size = 32},
+    {"plain-kept-32", &plain_kept, .size = 32, .depth = 1},
+    {"plain-kept-4k", &plain_kept, .size = 4 * KIB, .depth = 16},
+    {0},
+};
+
+const struct row rows[] = {
+    {"sum", "plain-8", 50000, 1.6, "a lone sum", "plain verbs"},
+    {"call-32", "plain-32", 50000, 1.8, "a lone 32-byte call", "plain verbs"},
+    {"pipelined-32", "plain-32", 50000, 0.4, "32-byte calls, 32 in flight", "plain verbs, a message each"},
+    {"in-place-4k", "plain-4k", 10000, 1.4, "4 KiB, in place", "plain verbs"},
+    {"in-place-64k", "plain-64k", 1000, 1.05, "64 KiB, in place", "plain verbs"},
+    {"in-place-1m", "plain-1m", 50, 1.05, "1 MiB, in place", "plain verbs"},
+    {"call-4k", "plain-4k", 10000, 0, "4 KiB, copied", "plain verbs"},
+    {"call-64k", "plain-64k", 1000, 0, "64 KiB, copied", "plain verbs"},
+    {"call-1m", "plain-1m", 50, 0, "1 MiB, copied", "plain verbs"},
+    {"event-loop", "plain-event-loop", 2000, 1.5, "a 32-byte call through descriptors", "plain verbs on completion channels"},
+    {"two-cores-sum", "plain-two-cores-8", 5000, 0, "a lone sum, the ends on two cores", "plain verbs"},
+    {"two-cores-call-32", "plain-two-cores-32", 5000, 0, "a lone 32-byte call, the ends on two cores", "plain verbs"},
+    {"kept-32", "plain-kept-32", 5000, 0, "a lone 32-byte call, kept for a worker", "plain verbs with a worker"},
+    {"kept-4k", "plain-kept-4k", 5000, 0, "4 KiB kept for a worker, 16 in flight", "plain verbs with a worker"},
+    {"frames-call-32", "call-32", 50000, 1.1, "a lone 32-byte call, `frames` 128", "the default 4 frames"},
+    {"frames-alone-127", "alone-3", 50000, 1.1, "127 calls with deadlines in flight, `frames` 128", "3 in the default 4 frames"},
+    {"crowd-call-32", "call-32", 50000, 1.1, "a lone 32-byte call among 1,000 idle clients", "no other client"},
+    {0},
+};

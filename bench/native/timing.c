@@ -1,0 +1,98 @@
+#define _GNU_SOURCE
+#include "timing.h"
+#include <pthread.h>
+#include <sched.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+
+/* The thread on the other core. */
+struct partner {
+    alignas(64) const struct way *way;
+    void *state;
+    int cpu;
+    atomic_bool has_started, must_stop;
+};
+
+static cpu_set_t allowed_cpus(void)
+{
+    cpu_set_t set;
+    CHECK(!sched_getaffinity(0, sizeof set, &set));
+    return set;
+}
+
+bool has_two_cores(void)
+{
+    cpu_set_t allowed = allowed_cpus();
+    return CPU_COUNT(&allowed) >= 2;
+}
+
+/* The next CPU of the set after `cpu`, going round. */
+static int next_cpu(const cpu_set_t *set, int cpu)
+{
+    do
+        cpu = (cpu + 1) % CPU_SETSIZE;
+    while (!CPU_ISSET(cpu, set));
+    return cpu;
+}
+
+static void pin(int cpu)
+{
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET(cpu, &set);
+    CHECK(!sched_setaffinity(0, sizeof set, &set));
+}
+
+static double nanoseconds(clockid_t clock)
+{
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
+/* A function of its own, so that `callgrind --toggle-collect='timed_requests*'` leaves out the setting up. */
+__attribute__((noinline)) static double timed_requests(const struct way *way, void *state, long count, clockid_t clock)
+{
+    double start = nanoseconds(clock);
+    way->request(state, count);
+    return (nanoseconds(clock) - start) / count;
+}
+
+static void *run_partner(void *argument)
+{
+    struct partner *partner = argument;
+    pin(partner->cpu);
+    partner->has_started = true;
+    while (!partner->must_stop)
+        partner->way->serve(partner->state);
+    return NULL;
+}
+
+static double time_two_threads(const struct way *way, void *state, long count)
+{
+    cpu_set_t allowed = allowed_cpus();
+    int own_cpu = next_cpu(&allowed, -1);
+    struct partner partner = {.way = way, .state = state, .cpu = next_cpu(&allowed, own_cpu)};
+    pthread_t thread;
+    nic_is_shared = true;
+    CHECK(!pthread_create(&thread, NULL, run_partner, &partner));
+    pin(own_cpu);
+    while (!partner.has_started)
+        sched_yield();
+    double each = timed_requests(way, state, count, CLOCK_MONOTONIC);
+    partner.must_stop = true;
+    CHECK(!pthread_join(thread, NULL));
+    nic_is_shared = false;
+    CHECK(!sched_setaffinity(0, sizeof allowed, &allowed));
+    return each;
+}
+
+double time_round(const struct way *way, void *state, long count)
+{
+    if (way->place == ON_ANOTHER_CORE)
+        return time_two_threads(way, state, count);
+    nic_serve_after_posts(way->serve, state);
+    double each = timed_requests(way, state, count, CLOCK_THREAD_CPUTIME_ID);
+    nic_serve_after_posts(NULL, NULL);
+    return each;
+}
