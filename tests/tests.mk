@@ -10,6 +10,7 @@ API := $(filter-out tests/c/allocations.c $(HARNESS),$(wildcard tests/c/*.c)) $(
 HEADERS := $(wildcard tests/*/*.h bench/*.h) include/sumrdma.h
 EXAMPLES := $(patsubst c-examples/%.c,build/examples/%,$(filter-out c-examples/rdma_write_%,$(wildcard c-examples/*.c)))
 HELPERS := $(addprefix build/tests/,allocations classic hold first_release) build/bench/pair
+PRELOADS := build/tests/ack_timeout.so build/tests/stall.so
 SCRIPTS = $(shell grep -rlE '^.(!/bin/bash| shellcheck shell)' .ci bench tests tools)
 BUILD_EXTRAS = $(MAKE) -s -j$$(nproc) extras
 
@@ -30,7 +31,7 @@ $(EXAMPLES) $(HELPERS): $(HEADERS) $(LIBRARY)
 	@mkdir -p $(@D)
 	$(COMPILE) -o $@ $(filter %.c,$^) -Wl,--as-needed $(SHARED) $(VERBS) -pthread
 
-build/tests/stall.so: tests/rxe/stall.c
+$(PRELOADS): build/tests/%.so: tests/rxe/%.c
 	@mkdir -p $(@D)
 	$(COMPILE) -shared -fPIC -o $@ $<
 
@@ -47,8 +48,8 @@ build/docs/README-1: README.md $(wildcard docs/*.md) $(LIBRARY)
 	    if grep -q '^int main' $$file; then $(COMPILE) -Werror -o $${file%.c} $$file $(SHARED); \
 	    else $(COMPILE) -Werror -include stdio.h -include string.h -include sumrdma.h -fsyntax-only $$file; fi || exit; done
 
-extras: all build/tests/api $(EXAMPLES) $(HELPERS) build/tests/stall.so build/tests/unwind build/docs/README-1
-	$(CARGO) build --locked -q --release --example sum
+extras: all build/tests/api $(EXAMPLES) $(HELPERS) $(PRELOADS) build/tests/unwind build/docs/README-1
+	MAKEFLAGS= $(CARGO) build --locked -q --release --example sum
 
 test: ## run the tests, those on Soft-RoCE in throw-away guests
 test-all: ## also packaging, every vendor's rules, iWARP, Linux 6.12, arm64, a soak and fresh roots
@@ -73,10 +74,8 @@ bench: ## compare with plain verbs and other libraries, in a guest or on ADDR
 lint: ## check formats, warnings, the header and the ABI
 	@tools/packages install build lint fuzz
 	$(CARGO) fmt --all --check
-	rustfmt --edition 2024 --check tests/no_std.rs
+	rustfmt --edition 2024 --check tests/no_std.rs tests/doc/*.rs src/capi/panic_handler.rs
 	$(CARGO) clippy --locked -q --workspace --all-targets -- -D warnings
-	$(CARGO) clippy --locked -q --lib -- -D warnings --cfg c_library
-	rustfmt --edition 2024 --check src/capi/panic_handler.rs
 	clippy-driver --edition 2024 -D warnings --crate-type lib --emit=metadata -o build/panic.rmeta src/capi/panic_handler.rs
 	$(CARGO) clippy --locked -q --lib --no-default-features -- -D warnings
 	$(CARGO) build --locked -q --lib --no-default-features

@@ -4,6 +4,7 @@ export ADDR=192.0.2.1
 status=0
 tests/rxe/programs.sh deviceless_ || status=1
 tests/rxe/check.sh deviceless_ || status=1
+build/tests/api deviceless/ || status=1
 rdma link add rxe0 type rxe netdev eth0
 tests/rxe/harmless.sh || status=1
 tests/rxe/programs.sh guest_ || status=1
@@ -12,5 +13,5 @@ tests/rxe/unwind.sh || status=1
 tests/vendors/run quick || status=1
 # One CPU: on a busy host, waking the other emulated CPU can take milliseconds for each request.
 taskset -c 0 build/tests/allocations allocations/ || status=1
-build/tests/api classic/on_roce_ bad_clients/ bad_servers/ process/ load/ devices/ || status=1
+build/tests/api classic/on_roce_ bad_clients/ bad_servers/ process/ load/ hosts/ addresses/ devices/ || status=1
 exit $status

@@ -14,7 +14,7 @@ manager_after_a_link_down() {
 
 until [ -e "$JOB/ready" ]; do sleep 0.1; done
 tests/rxe/check.sh pair_ || status=1
-build/tests/api network/ || status=1
+build/tests/api neighbours/ network/ || status=1
 manager=$(manager_after_a_link_down)
 case $manager in
 'GSI state RTS')

@@ -3,8 +3,8 @@
 . tests/common.sh
 
 test_gdb_in_a_handler_names_every_frame_down_to_main() {
-    # Without Python's modules, other libraries' symbols and debug information, it starts much sooner.
-    gdb -nx -batch --readnever --data-directory="$scratch" -iex 'set auto-load off' -iex 'set auto-solib-add off' -ex 'break print_callers' -ex run \
+    # Without Python's modules and other libraries' symbols, it starts much sooner.
+    gdb -nx -batch --data-directory="$scratch" -iex 'set auto-load off' -iex 'set auto-solib-add off' -ex 'break print_callers' -ex run \
         -ex 'sharedlibrary sumrdma' -ex backtrace --args build/tests/unwind backtrace "$ADDR:0" &>"$scratch/log"
     grep '^#' "$scratch/log" >"$scratch/frames" || fail "$(cat "$scratch/log")"
     same "$(grep -F '??' "$scratch/frames")" ""
