@@ -3,7 +3,7 @@
 #include "ends.h"
 #include <dlfcn.h>
 
-enum { DEFAULT_MESSAGE_SIZE = 4096, SPARE_SLOTS = 4, LONG_DEADLINE_MS = 60000 };
+enum { DEFAULT_MESSAGE_SIZE = 4096, SPARE_SLOTS = 4, GROUP = 50, LONG_MS = 600000 };
 
 /* Any address will do on the ideal NIC, and no packet leaves the process. */
 static const char address[] = "192.0.2.1";
@@ -33,21 +33,24 @@ void poll_server(void *ends)
     sumrdma_server_poll(((struct ends *)ends)->server);
 }
 
-static sumrdma_client *connect_client(sumrdma_server *server, const sumrdma_options *options)
+/* An end that only polls looks for connection events once a millisecond, so a crowd connects in groups.
+ * Gives the last client. */
+static sumrdma_client *connect_group(sumrdma_server *server, const sumrdma_options *options, size_t count)
 {
-    size_t bytes = sumrdma_client_bytes(options), count = 0;
-    sumrdma_client *client = sumrdma_client_init(malloc(bytes), bytes, options);
-    if (sumrdma_submit_connect(client, address, 0))
-        FAIL("%s", sumrdma_client_error(client));
-    /* An end that only polls looks for connection events once a millisecond, so this takes a few. */
-    sumrdma_completion connected;
-    while (!count) {
-        CHECK(!sumrdma_server_poll(server));
-        CHECK(!sumrdma_client_poll(client, &connected, 1, &count));
+    sumrdma_client *clients[GROUP];
+    size_t bytes = sumrdma_client_bytes(options);
+    for (size_t i = 0; i < count; i++) {
+        clients[i] = sumrdma_client_init(malloc(bytes), bytes, options);
+        SUCCEED(clients[i], sumrdma_submit_connect(clients[i], address, 0));
     }
-    if (connected.result)
-        FAIL("%s", sumrdma_client_error(client));
-    return client;
+    for (size_t turn = 0, connected = 0, ended; connected < count; turn++, connected += ended) {
+        sumrdma_completion outcome;
+        sumrdma_client *client = clients[turn % count];
+        CHECK(!sumrdma_server_poll(server) && !sumrdma_client_poll(client, &outcome, 1, &ended));
+        if (ended)
+            SUCCEED(client, outcome.result);
+    }
+    return clients[count - 1];
 }
 
 void *connect_ends(const struct work *work)
@@ -57,6 +60,8 @@ void *connect_ends(const struct work *work)
         .clients = work->idle_clients + SPARE_SLOTS,
         .frames = work->frames,
         .message_size = work->size > DEFAULT_MESSAGE_SIZE ? work->size : 0,
+        /* Probes of a crowd would use up the one poll that the server gets for each request. */
+        .timeout_ms = work->idle_clients ? LONG_MS : 0,
         .spin_us = work->way->place == ON_ANOTHER_CORE ? SUMRDMA_SPIN_ALWAYS : 0,
         .in_place = work->in_place,
     };
@@ -64,12 +69,16 @@ void *connect_ends(const struct work *work)
     sumrdma_server *server = sumrdma_server_init(malloc(bytes), bytes, &options);
     if (sumrdma_on_call(server, handle, NULL) || sumrdma_listen(server, address))
         FAIL("%s", sumrdma_server_error(server));
-    for (uint32_t i = 0; i < work->idle_clients; i++)
-        connect_client(server, &options);
+    /* Small buffers make a crowd quick to set up. */
+    sumrdma_options idle = options;
+    idle.frames = 1;
+    idle.message_size = 8;
+    for (long left = work->idle_clients; left > 0; left -= GROUP)
+        connect_group(server, &idle, left < GROUP ? left : GROUP);
 
     struct ends *ends = allocate_pages(sizeof *ends);
     *ends = (struct ends){
-        .client = connect_client(server, &options),
+        .client = connect_group(server, &options, 1),
         .server = server,
         .size = work->size,
         .depth = work->depth,
@@ -77,6 +86,6 @@ void *connect_ends(const struct work *work)
         .reply = allocate_pages(work->size),
     };
     if (work->travels_alone)
-        CHECK(!newer.set_deadline(ends->client, LONG_DEADLINE_MS));
+        CHECK(!newer.set_deadline(ends->client, LONG_MS));
     return ends;
 }

@@ -28,13 +28,18 @@ void find_newer_functions(void);
 void *connect_ends(const struct work *work);
 void poll_server(void *ends);
 
+/* Ends the process with the client's error line, unless the result is SUMRDMA_OK. */
+#define SUCCEED(client, result) ((result) == SUMRDMA_OK ? (void)0 : FAIL("%s", sumrdma_client_error(client)))
+
 /* Polls the client once, checks each answer against its tag, and gives their number. */
 static inline size_t collect(sumrdma_client *client, size_t capacity)
 {
     sumrdma_completion done[MOST_IN_FLIGHT];
     size_t count;
-    CHECK(!sumrdma_client_poll(client, done, capacity, &count));
-    for (size_t i = 0; i < count; i++)
-        CHECK(!done[i].result && *(const long *)done[i].reply == (long)done[i].tag + 1);
+    SUCCEED(client, sumrdma_client_poll(client, done, capacity, &count));
+    for (size_t i = 0; i < count; i++) {
+        SUCCEED(client, done[i].result);
+        CHECK(*(const long *)done[i].reply == (long)done[i].tag + 1);
+    }
     return count;
 }

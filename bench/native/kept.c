@@ -63,9 +63,9 @@ static void request(void *state, long count)
     for (long sent = 0, ended = 0; ended < count; ended += collect(ends.client, ends.depth)) {
         for (; sent - ended < ends.depth && sent < count; sent++) {
             void *bytes;
-            CHECK(!newer.reserve(ends.client, ends.size, ends.size, &bytes));
+            SUCCEED(ends.client, newer.reserve(ends.client, ends.size, ends.size, &bytes));
             *(long *)bytes = sent;
-            CHECK(!newer.commit(ends.client, METHOD, ends.size, sent));
+            SUCCEED(ends.client, newer.commit(ends.client, METHOD, ends.size, sent));
         }
         sumrdma_server_poll(ends.server);
     }

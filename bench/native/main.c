@@ -8,6 +8,7 @@
 #include "timing.h"
 #include <math.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -15,9 +16,9 @@ enum { DEFAULT_ROUNDS = 15 };
 
 void *allocate_pages(size_t size)
 {
-    void *memory;
-    CHECK(!posix_memalign(&memory, PAGE, size));
-    return memset(memory, 0, size);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(memory != MAP_FAILED);
+    return memory;
 }
 
 __attribute__((noreturn)) static void refuse(const char *text, const char *expected)

@@ -7,8 +7,10 @@ enum { METHOD = 1, PATIENCE_MS = 10000 };
 static void add(void *state, long count)
 {
     sumrdma_client *client = ((struct ends *)state)->client;
-    for (uint32_t i = 0, sum; i < count; i++)
-        CHECK(!sumrdma_add(client, i, 7, &sum) && sum == i + 7);
+    for (uint32_t i = 0, sum; i < count; i++) {
+        SUCCEED(client, sumrdma_add(client, i, 7, &sum));
+        CHECK(sum == i + 7);
+    }
 }
 
 static void call(void *state, long count)
@@ -16,7 +18,7 @@ static void call(void *state, long count)
     const struct ends ends = *(struct ends *)state;
     for (long i = 0; i < count; i++) {
         *ends.request = i;
-        CHECK(!sumrdma_call(ends.client, METHOD, ends.request, ends.size, ends.reply, ends.size, NULL));
+        SUCCEED(ends.client, sumrdma_call(ends.client, METHOD, ends.request, ends.size, ends.reply, ends.size, NULL));
         CHECK(*ends.reply == i + 1);
     }
 }
@@ -27,7 +29,7 @@ static void keep_in_flight(void *state, long count)
     for (long sent = 0, ended = 0; ended < count; ended += collect(ends.client, ends.depth)) {
         for (; sent - ended < ends.depth && sent < count; sent++) {
             *ends.request = sent;
-            CHECK(!sumrdma_submit(ends.client, METHOD, ends.request, ends.size, ends.size, sent));
+            SUCCEED(ends.client, sumrdma_submit(ends.client, METHOD, ends.request, ends.size, ends.size, sent));
         }
     }
 }
@@ -37,9 +39,9 @@ static void call_in_place(void *state, long count)
     const struct ends ends = *(struct ends *)state;
     for (long i = 0; i < count; i++) {
         void *request;
-        CHECK(!newer.reserve(ends.client, ends.size, ends.size, &request));
+        SUCCEED(ends.client, newer.reserve(ends.client, ends.size, ends.size, &request));
         *(long *)request = i;
-        CHECK(!newer.commit(ends.client, METHOD, ends.size, i));
+        SUCCEED(ends.client, newer.commit(ends.client, METHOD, ends.size, i));
         while (!collect(ends.client, 1))
             continue;
     }
@@ -55,7 +57,7 @@ static void call_through_descriptors(void *state, long count)
     };
     for (long i = 0; i < count; i++) {
         *ends.request = i;
-        CHECK(!sumrdma_submit(ends.client, METHOD, ends.request, ends.size, ends.size, i));
+        SUCCEED(ends.client, sumrdma_submit(ends.client, METHOD, ends.request, ends.size, ends.size, i));
         CHECK(!newer.flush || !newer.flush(ends.client));
         for (size_t ended = 0; !ended;) {
             CHECK(poll(descriptors, 2, PATIENCE_MS) > 0);

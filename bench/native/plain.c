@@ -4,14 +4,17 @@
 
 enum { PATIENCE_MS = 10000 };
 
-static void open_end(struct plain_end *end, size_t size, long depth)
+static void open_end(struct plain_end *end, const struct work *work, long depth)
 {
     end->queue = ibv_create_cq(&nic_context, 4 * depth, NULL, ibv_create_comp_channel(&nic_context), 0);
     struct ibv_qp_init_attr wanted = {.send_cq = end->queue, .recv_cq = end->queue};
-    end->pair = ibv_create_qp(ibv_alloc_pd(&nic_context), &wanted);
-    end->size = size;
-    end->outgoing = allocate_pages(size * depth);
-    end->incoming = allocate_pages(size * depth);
+    struct ibv_pd *domain = ibv_alloc_pd(&nic_context);
+    end->pair = ibv_create_qp(domain, &wanted);
+    end->size = work->size;
+    end->outgoing = allocate_pages(work->size * depth);
+    end->incoming = allocate_pages(work->size * depth);
+    if (work->pinned)
+        CHECK(ibv_reg_mr(domain, end->outgoing, work->size * depth, 0));
 }
 
 static void aim(struct plain_end *end, const struct plain_end *peer)
@@ -23,8 +26,8 @@ void *connect_plain_ends(const struct work *work)
 {
     struct plain_ends *ends = allocate_pages(sizeof *ends);
     ends->depth = work->depth ? work->depth : 1;
-    open_end(&ends->client, work->size, ends->depth);
-    open_end(&ends->server, work->size, ends->depth);
+    open_end(&ends->client, work, ends->depth);
+    open_end(&ends->server, work, ends->depth);
     aim(&ends->client, &ends->server);
     aim(&ends->server, &ends->client);
     struct ibv_recv_wr receive = {0}, *refused;

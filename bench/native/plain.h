@@ -1,5 +1,5 @@
 /* The baseline's connection. A request is one write with immediate, and its reply is one send. Both go
- * straight from and into the program's registered buffers, and one post in eight is signalled. */
+ * straight from and into the program's own buffers, and one post in eight is signalled. */
 #pragma once
 #include "work.h"
 #include <stdalign.h>

@@ -7,7 +7,7 @@
 #include "../nic/nic.h"
 #include <sumrdma.h>
 
-enum { PAGE = 4096, MOST_IN_FLIGHT = 128 };
+enum { MOST_IN_FLIGHT = 128 };
 
 /* Where a way's `serve` runs. */
 enum place { NOWHERE, AFTER_EACH_POST, ON_ANOTHER_CORE };
@@ -30,6 +30,8 @@ struct work {
     size_t size;
     /* The requests in flight, for the ways that have more than one. */
     long depth;
+    /* For plain verbs: whether its buffers are registered, and so are read from pages of their own. */
+    bool pinned;
     /* The rest is for sumrdma. Zero means the default. */
     uint32_t frames, idle_clients;
     bool in_place, travels_alone;
@@ -38,7 +40,7 @@ struct work {
 extern const struct way sums, calls, pipeline, calls_in_place, event_loop, kept, sums_across_cores, calls_across_cores;
 extern const struct way plain, plain_event_loop, plain_kept, plain_across_cores;
 
-/* Zeroed pages, already touched. */
+/* Pages of zeros that have never been written. */
 void *allocate_pages(size_t size);
 
 static inline void answer(const void *request, void *reply)
