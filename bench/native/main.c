@@ -6,7 +6,6 @@
 #include "ends.h"
 #include "rows.h"
 #include "timing.h"
-#include <math.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -67,15 +66,10 @@ static void print_row(const struct row *row)
                needs_newer_library(work) ? "release 1.1" : "two cores");
         return;
     }
-    void *state = work->way->set_up(work), *baseline_state = baseline->way->set_up(baseline);
-    /* Whatever else the machine does can only add time, so the best round is nearest to the cost. */
-    double best = INFINITY, baseline_best = INFINITY;
-    for (long round = 0; round < rounds; round++) {
-        best = fmin(best, time_round(work->way, state, row->count));
-        baseline_best = fmin(baseline_best, time_round(baseline->way, baseline_state, row->count));
-    }
-    double ratio = best / baseline_best;
-    printf("| %s | %s | %.0f ns | %.0f ns | %.2f | ", row->title, row->baseline_title, best, baseline_best, ratio);
+    struct times times = compare(work, baseline, row->count, rounds);
+    double ratio = times.work / times.baseline;
+    printf("| %s | %s | %.0f ns | %.0f ns | %.2f | ", row->title, row->baseline_title, times.work, times.baseline,
+           ratio);
     if (row->target)
         printf("at most %g | %s |\n", row->target, ratio <= row->target ? "met" : "missed");
     else

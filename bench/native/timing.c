@@ -1,5 +1,6 @@
 #define _GNU_SOURCE
 #include "timing.h"
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdalign.h>
@@ -95,4 +96,39 @@ double time_round(const struct way *way, void *state, long count)
     double each = timed_requests(way, state, count, CLOCK_THREAD_CPUTIME_ID);
     nic_serve_after_posts(NULL, NULL);
     return each;
+}
+
+/* Whatever else the machine does can only add time, so each side's best round is nearest to its cost. */
+static struct times best(const struct times *times, long rounds)
+{
+    struct times least = times[0];
+    for (long round = 1; round < rounds; round++)
+        least = (struct times){fmin(least.work, times[round].work), fmin(least.baseline, times[round].baseline)};
+    return least;
+}
+
+static int by_ratio(const void *left, const void *right)
+{
+    const struct times *a = left, *b = right;
+    double difference = a->work / a->baseline - b->work / b->baseline;
+    return (difference > 0) - (difference < 0);
+}
+
+/* A hypervisor may move two CPUs nearer or further apart at any moment, so with two threads only the
+ * times of one round can be compared. */
+static struct times middle(struct times *times, long rounds)
+{
+    qsort(times, rounds, sizeof *times, by_ratio);
+    return times[rounds / 2];
+}
+
+struct times compare(const struct work *work, const struct work *baseline, long count, long rounds)
+{
+    void *state = work->way->set_up(work), *baseline_state = baseline->way->set_up(baseline);
+    struct times *times = allocate_pages(rounds * sizeof *times);
+    for (long round = 0; round < rounds; round++) {
+        times[round].work = time_round(work->way, state, count);
+        times[round].baseline = time_round(baseline->way, baseline_state, count);
+    }
+    return work->way->place == ON_ANOTHER_CORE ? middle(times, rounds) : best(times, rounds);
 }

@@ -95,7 +95,8 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
     return 0;
 }
 
-int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **made, void *userdata, enum rdma_port_space space)
+int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **made, void *userdata,
+                   enum rdma_port_space space)
 {
     struct id *id = nic_allocate(sizeof *id);
     id->cm = (struct rdma_cm_id){.channel = channel, .context = userdata, .port_num = 1};
