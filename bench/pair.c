@@ -26,11 +26,14 @@ static struct kind {
     struct plain listener, end;
 } kinds[] = {
     {"ours", .options = {SPINNING}},
+    {"defaults", .way = SUMRDMA},
     {"plain", .way = IMMEDIATE},
     {"original", .way = WRITE_WAIT_NOTIFY},
     {"submit", .options = {SPINNING}, .work = submitted_sums, .count = 8 * BATCH},
     {"add_many", .options = {SPINNING}, .work = many_sums, .count = 8 * BATCH},
     {"large", .options = {SPINNING, .message_size = LARGE}, .work = large_calls, .count = 100},
+    {"in_place", .options = {SPINNING, .message_size = LARGE, .in_place = 1},
+     .work = large_calls_in_place, .count = 100},
     {"crowd", .options = {SPINNING, .clients = CROWD}},
     {"one_cpu", .one_cpu = 1},
     {"one_cpu_no_spin", .options = {.spin_us = SUMRDMA_SPIN_NEVER}, .one_cpu = 1},
@@ -70,13 +73,15 @@ static void stop(int signal)
 static void ready(struct plain *end)
 {
     end->spin = end->lazy = 1;
-    plain_receive(end, 16, 4), plain_receive(end, 16, 4);
+    plain_receive(end, 16, 4);
+    plain_receive(end, 16, 4);
 }
 
 static void plain_sum(struct plain *end, enum way way, uint32_t a)
 {
     uint32_t *words = (uint32_t *)end->buffer;
-    words[0] = a, words[1] = 7;
+    words[0] = a;
+    words[1] = 7;
     if (way == IMMEDIATE) {
         plain_post(end, IBV_WR_RDMA_WRITE_WITH_IMM, 0, 8, 0, 0);
     } else {
@@ -116,7 +121,7 @@ static void obey(struct kind *kind)
         if (!kind->server) {
             size_t size = sumrdma_server_bytes(&kind->options);
             kind->server = sumrdma_server_init(malloc(size), size, &kind->options);
-            CHECK(!sumrdma_on_call(kind->server, reply_with_ends, NULL) && !sumrdma_listen(kind->server, ":0"));
+            CHECK(!sumrdma_on_call(kind->server, serve_call, NULL) && !sumrdma_listen(kind->server, ":0"));
         }
         serving = kind->server;
         tell(reports, atoi(strrchr(sumrdma_server_address(serving), ':') + 1));
@@ -151,8 +156,12 @@ static void measure(struct kind *kind, int round)
     }
     double times[WARM_UP + LONE], total = 0, last = seconds();
     for (int i = 0; i < WARM_UP + LONE; i++) {
-        kind->way == SUMRDMA ? CHECK(!lone_sum(kind->client, i)) : plain_sum(&kind->end, kind->way, i);
-        last += times[i] = seconds() - last;
+        if (kind->way == SUMRDMA)
+            CHECK(!lone_sum(kind->client, i));
+        else
+            plain_sum(&kind->end, kind->way, i);
+        times[i] = seconds() - last;
+        last += times[i];
         total += i < WARM_UP ? 0 : times[i];
     }
     qsort(times + WARM_UP, LONE, sizeof *times, by_size);
@@ -183,7 +192,10 @@ int main(int argc, char **argv)
                 CHECK(++index < KINDS);
             tell(orders, index);
             int port = hear(reports);
-            round ? measure(&kinds[index], round) : set_up(&kinds[index], port);
+            if (round == 0)
+                set_up(&kinds[index], port);
+            else
+                measure(&kinds[index], round);
             if (kinds[index].way == SUMRDMA)
                 kill(server, SIGUSR1);
             hear(reports);

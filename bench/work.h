@@ -2,33 +2,42 @@
  * sumrdma_result or WRONG_ANSWER. */
 #pragma once
 #include <endian.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sumrdma.h>
 
-enum { WRONG_ANSWER = -1, ENDS = 1, LARGE = 65536, BATCH = 16384 };
+enum { WRONG_ANSWER = -1, LARGE = 65536, BATCH = 16384, POLL_CAPACITY = 512 };
 
-/* The short reply to a large call: its first and last eight bytes. */
-static int reply_with_ends(void *userdata, sumrdma_request *request)
+/* The server's methods. ENDS replies with a request's first and last eight bytes, and ECHO with all of it. */
+enum { ENDS = 1, ECHO = 2, ENDS_REPLY = 16 };
+
+static inline int serve_call(void *userdata, sumrdma_request *request)
 {
     (void)userdata;
-    if (request->method != ENDS || request->size < 8)
+    bool is_echo = request->method == ECHO;
+    if (!is_echo && (request->method != ENDS || request->size < 8))
         return SUMRDMA_UNKNOWN_METHOD;
-    if ((request->reply_size = 16) > request->reply_capacity)
+    request->reply_size = is_echo ? request->size : ENDS_REPLY;
+    if (request->reply_size > request->reply_capacity)
         return SUMRDMA_REPLY_TOO_BIG;
-    memcpy(request->reply, request->data, 8);
-    memcpy((char *)request->reply + 8, (const char *)request->data + request->size - 8, 8);
+    if (is_echo) {
+        memcpy(request->reply, request->data, request->size);
+    } else {
+        memcpy(request->reply, request->data, 8);
+        memcpy((char *)request->reply + 8, (const char *)request->data + request->size - 8, 8);
+    }
     return SUMRDMA_OK;
 }
 
-static int lone_sum(sumrdma_client *client, uint32_t a)
+static inline int lone_sum(sumrdma_client *client, uint32_t a)
 {
     uint32_t sum;
     int result = sumrdma_add(client, a, 7, &sum);
     return result ? result : sum == a + 7 ? 0 : WRONG_ANSWER;
 }
 
-static int many_sums(sumrdma_client *client, size_t count)
+static inline int many_sums(sumrdma_client *client, size_t count)
 {
     static uint32_t a[BATCH], sums[BATCH];
     for (size_t done = 0; done < count; done += BATCH) {
@@ -44,42 +53,95 @@ static int many_sums(sumrdma_client *client, size_t count)
     return 0;
 }
 
-/* Keeps the window full of sums, or of large calls. */
-static inline int pipeline(sumrdma_client *client, size_t count, int large)
+/* A stream of numbered requests. Each starts and ends with its number and 7, as two 32-bit words. */
+struct stream {
+    enum { SUMS, COPIED_CALLS, CALLS_IN_PLACE } kind;
+    /* The bytes of a call: a multiple of 8, and for a copied one at most LARGE. */
+    size_t size;
+    size_t sent, ended;
+    /* The most requests that were in flight at once. */
+    size_t depth;
+};
+
+static inline int submit_next(sumrdma_client *client, const struct stream *stream)
 {
-    static uint64_t request[LARGE / 8];
-    for (size_t sent = 0, ended = 0, got; ended < count; ended += got) {
-        sumrdma_completion done[512];
-        int result = 0;
-        for (; !result && sent < count; sent += !result) {
-            request[0] = request[LARGE / 8 - 1] = htole64(7ull << 32 | (uint32_t)sent);
-            result = large ? sumrdma_submit(client, ENDS, request, LARGE, 16, sent)
-                           : sumrdma_submit(client, SUMRDMA_SUM, request, 8, 4, sent);
-        }
-        if ((result && result != SUMRDMA_AGAIN) || (result = sumrdma_client_poll(client, done, 512, &got)))
+    static uint64_t own[LARGE / 8];
+    uint64_t *words = own, mark = htole64(7ull << 32 | (uint32_t)stream->sent);
+    if (stream->kind == SUMS)
+        return sumrdma_submit(client, SUMRDMA_SUM, &mark, 8, 4, stream->sent);
+    if (stream->kind == CALLS_IN_PLACE) {
+        void *reserved;
+        int result = sumrdma_reserve(client, stream->size, ENDS_REPLY, &reserved);
+        if (result)
             return result;
-        for (size_t i = 0; i < got; i++) {
-            const uint32_t *reply = done[i].reply, a = done[i].tag;
-            if (done[i].result)
-                return done[i].result;
-            if (large ? le32toh(reply[0]) != a || le32toh(reply[2]) != a : le32toh(reply[0]) != a + 7)
-                return WRONG_ANSWER;
-        }
+        words = reserved;
     }
-    return 0;
+    words[0] = words[stream->size / 8 - 1] = mark;
+    if (stream->kind == CALLS_IN_PLACE)
+        return sumrdma_commit(client, ENDS, stream->size, stream->sent);
+    return sumrdma_submit(client, ENDS, words, stream->size, ENDS_REPLY, stream->sent);
 }
 
-static int submitted_sums(sumrdma_client *client, size_t count)
+static inline bool is_right(const struct stream *stream, const sumrdma_completion *done)
 {
-    return pipeline(client, count, 0);
+    const uint32_t *reply = done->reply, number = done->tag;
+    if (stream->kind == SUMS)
+        return le32toh(reply[0]) == number + 7;
+    return done->reply_size == ENDS_REPLY && le32toh(reply[0]) == number && le32toh(reply[2]) == number;
 }
 
-static int large_calls(sumrdma_client *client, size_t count)
+/* Submits until `sent` reaches `limit` or the window is full, and then polls once. */
+static inline int advance(sumrdma_client *client, struct stream *stream, size_t limit)
 {
-    return pipeline(client, count, 1);
+    for (; stream->sent < limit; stream->sent++) {
+        int result = submit_next(client, stream);
+        if (result == SUMRDMA_AGAIN)
+            break;
+        if (result)
+            return result;
+    }
+    if (stream->sent - stream->ended > stream->depth)
+        stream->depth = stream->sent - stream->ended;
+    sumrdma_completion done[POLL_CAPACITY];
+    size_t count;
+    int result = sumrdma_client_poll(client, done, POLL_CAPACITY, &count);
+    if (result)
+        return result;
+    for (size_t i = 0; i < count; i++) {
+        if (done[i].result)
+            return done[i].result;
+        if (!is_right(stream, &done[i]))
+            return WRONG_ANSWER;
+    }
+    stream->ended += count;
+    return SUMRDMA_OK;
 }
 
-static int by_size(const void *a, const void *b)
+/* Keeps the window full until so many requests have ended. */
+static inline int pipeline(sumrdma_client *client, struct stream stream, size_t count)
+{
+    int result = SUMRDMA_OK;
+    while (!result && stream.ended < count)
+        result = advance(client, &stream, count);
+    return result;
+}
+
+static inline int submitted_sums(sumrdma_client *client, size_t count)
+{
+    return pipeline(client, (struct stream){.kind = SUMS}, count);
+}
+
+static inline int large_calls(sumrdma_client *client, size_t count)
+{
+    return pipeline(client, (struct stream){.kind = COPIED_CALLS, .size = LARGE}, count);
+}
+
+static inline int large_calls_in_place(sumrdma_client *client, size_t count)
+{
+    return pipeline(client, (struct stream){.kind = CALLS_IN_PLACE, .size = LARGE}, count);
+}
+
+static inline int by_size(const void *a, const void *b)
 {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }

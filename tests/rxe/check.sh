@@ -51,7 +51,7 @@ test_any_help_version_and_wrong_arguments() {
 test_any_every_size_is_verified() {
     serve build/sumrdma-bench --serve :20050
     report build/sumrdma-check "$host:20050"
-    said 0 "^ok  *connected to " "^ok  *8 bytes " "^ok  *65536 bytes " "^All is well"
+    said 0 "^ok  *connected to " "^ok  *8 bytes " "^ok  *65536 bytes each way" "^All is well"
     same "$(lines "^ok .* bytes ")" 14
 }
 
