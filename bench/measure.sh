@@ -41,38 +41,58 @@ whole_process() {
     echo "$round $1 $((${EPOCHREALTIME//[!0-9]/} - start))"
 }
 
-pair a $((14 * rounds)) ours plain original
-pair b $((3 * rounds)) ours crowd
+pair a $((14 * rounds)) ours defaults plain
+pair b $((3 * rounds)) ours crowd original
 pair c $((2 * rounds)) one_cpu one_cpu_no_spin
-
-# beside KIND ...: a round of one peer's round trips, and ours right after.
-beside() { local round=$round$1; peer "$@"; ours 4 ours plain original; }
 
 # The latency tools print half a round trip.
 # shellcheck disable=SC2016 # The dollars are awk's.
-for round in $(seq -f d%g "$rounds"); do
-    fabric=(fi_pingpong -p verbs -e msg -S 8 -I 2000) stream=(-S 8 -C 1 -I 2000) tcp=(rstream -T s -p $((7500 + ${round#d})))
-    beside libfabric '$1 == 8 {print 2 * $7}' "${fabric[@]}" -- "${fabric[@]}" "$ADDR"
-    beside rsocket '$1 == "custom" {print 2 * $NF}' rstream -b "$ADDR" "${stream[@]}" -- rstream -s "$ADDR" "${stream[@]}"
-    beside ucx '$1 == 2000 {print 2 * $4, 2 * $2}' ucx_perftest -- ucx_perftest "$ADDR" -t am_lat "${ucx[@]}" -n 2000 -R 99
-    beside tcp '$1 == "custom" {print 2 * $NF}' "${tcp[@]}" -b "$ADDR" "${stream[@]}" -- "${tcp[@]}" -s "$ADDR" "${stream[@]}"
-
+{
+    stream=(-S 8 -C 1 -I 2000) fabric=(fi_pingpong -p verbs -e msg -S 8 -I 2000)
     small=(ib_write_bw "${perftest[@]}" -s 8 -n 8192 -l 128 -Q 128 -t 512) large=(ib_write_bw "${perftest[@]}" -s 65536 -n 100)
-    peer perftest_large '$1 == 65536 {print 65536 / 1.048576 / $4}' "${large[@]}" -- "${large[@]}" "$ADDR"
-    ours 1 large
+    libfabric() { peer libfabric '$1 == 8 {print 2 * $7}' "${fabric[@]}" -- "${fabric[@]}" "$ADDR"; }
+    rsocket() { peer rsocket '$1 == "custom" {print 2 * $NF}' rstream -b "$ADDR" "${stream[@]}" -- rstream -s "$ADDR" "${stream[@]}"; }
+    ucx() { peer ucx '$1 == 2000 {print 2 * $4, 2 * $2}' ucx_perftest -- ucx_perftest "$ADDR" -t am_lat "${ucx[@]}" -n 2000 -R 99; }
+    tcp() {
+        local tcp=(rstream -T s -p "$1" "${stream[@]}")
+        peer tcp '$1 == "custom" {print 2 * $NF}' "${tcp[@]}" -b "$ADDR" -- "${tcp[@]}" -s "$ADDR"
+    }
+    perftest_large() { peer perftest_large '$1 == 65536 {print 65536 / 1.048576 / $4}' "${large[@]}" -- "${large[@]}" "$ADDR"; }
+    ucx_rate() { peer ucx_rate '$1 == 8000 {print 1e6 / $NF}' ucx_perftest -- ucx_perftest "$ADDR" -t am_bw "${ucx[@]}" -n 8000; }
+    rsocket_rate() {
+        peer rsocket_rate '$1 == "custom" {print $NF}' rstream -b "$ADDR" -S 8 -C 1000 -I 4 -- rstream -s "$ADDR" -S 8 -C 1000 -I 4
+    }
+    perftest_rate() { peer perftest_rate '$1 == 8 {print 1 / $5}' "${small[@]}" -- "${small[@]}" "$ADDR"; }
+}
 
-    # These ratios are far from their target, so the fewest rounds that give an interval will do.
-    [ "${round#d}" -le 6 ] || continue
-    peer ucx_rate '$1 == 8000 {print 1e6 / $NF}' ucx_perftest -- ucx_perftest "$ADDR" -t am_bw "${ucx[@]}" -n 8000
-    peer rsocket_rate '$1 == "custom" {print $NF}' rstream -b "$ADDR" -S 8 -C 1000 -I 4 -- rstream -s "$ADDR" -S 8 -C 1000 -I 4
-    peer perftest_rate '$1 == 8 {print 1 / $5}' "${small[@]}" -- "${small[@]}" "$ADDR"
-    ours 2 submit add_many
+# One run of ours stands between two peers, and so is next to both.
+for number in $(seq "$rounds"); do
+    round=d$number
+    libfabric
+    ours 4 ours plain
+    rsocket
+
+    round=e$number
+    ucx
+    ours 4 ours plain
+    # TCP has no target, and the rates are far from theirs, so the fewest rounds that give an interval will do.
+    if [ "$number" -le 6 ]; then
+        tcp $((7500 + number))
+        ucx_rate
+        rsocket_rate
+        perftest_rate
+        ours 2 submit add_many
+    fi
+
+    round=f$number
+    perftest_large
+    ours 1 large in_place
 done
 
 taskset -c 1 build/sumrdma-server --quiet :20000 2>/dev/null & servers=($!)
 taskset -c 1 build/tests/classic original 20001 >/dev/null & servers+=($!)
 sleep 2
-for round in $(seq -f e%g $((5 * rounds))); do
+for round in $(seq -f g%g $((5 * rounds))); do
     whole_process process build/sumrdma-client "$ADDR"
     whole_process classic_process build/tests/classic original "$ADDR:20001"
 done

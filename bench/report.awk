@@ -1,5 +1,8 @@
 # Turns the rounds of bench/measure.sh into tables, and into a chart in the file that `chart` names.
 
+# With fewer, even the least and the greatest do not hold the median with 95% confidence.
+BEGIN {FEWEST_ROUNDS = 6}
+
 $1 == "machine" {next}
 $1 == "calls" {calls = sprintf("While spinning, %d sums took %d writes (the post of rxe), %d checks for events in under %d ms, and %d other system calls, both ends together.", $2, $3, $4, $6, $5); next}
 $1 == "failed" {kind = $2; $1 = $2 = ""; failures[kind]++; reason[kind] = $0; next}
@@ -26,12 +29,13 @@ function median(table, a, b,    round, v, i, x, k, term, below) {
 }
 
 # The ratio of a's time to b's. `sense` is how it should compare with `target`.
-function row(work, beside, a, b, meaning, sense, target,    ratio, verdict) {
-    if (!(ratio = median(time, a, b))) {printf "| %s | %s | did not run | | | |\n", work, beside; return}
-    if (low <= target && target <= high) verdict = "tie"
+function row(work, options, beside, a, b, meaning, sense, target,    ratio, verdict) {
+    if (!(ratio = median(time, a, b))) {printf "| %s | %s | %s | did not run | | | |\n", work, options, beside; return}
+    if (n < FEWEST_ROUNDS) verdict = "too few rounds"
+    else if (low <= target && target <= high) verdict = "tie"
     else if (sense == "") verdict = ratio > 1 ? "ahead" : "behind"
     else verdict = (sense == "at most") == (ratio < target) ? "met" : "missed"
-    printf "| %s | %s | %.2f %s | %.2f to %.2f (%d) | %s | %s |\n", work, beside, ratio, meaning, low, high, n, sense == "" ? "none" : sense " " target, verdict
+    printf "| %s | %s | %s | %.2f %s | %.2f to %.2f (%d) | %s | %s |\n", work, options, beside, ratio, meaning, low, high, n, sense == "" ? "none" : sense " " target, verdict
 }
 
 function latency(name, kind, beside,    p99) {
@@ -44,44 +48,48 @@ function latency(name, kind, beside,    p99) {
 }
 
 END {
-    print "\n| Work | Beside | Ratio | 95% interval (rounds) | Target | Verdict |\n|---|---|---|---|---|---|"
-    row("one sum", "plain verbs, write with immediate", "ours", "plain", "of its time", "at most", 1.1)
-    row("one sum", "the original's sequence in plain verbs", "original", "ours", "times as fast", "at least", 1.5)
-    row("one sum", "libfabric, `fi_pingpong`", "libfabric", "ours_beside", "times as fast", "above", 1)
-    row("one sum", "rsocket, `rstream`", "rsocket", "ours_beside", "times as fast", "above", 1)
-    row("one sum", "UCX, `am_lat`", "ucx", "ours_beside", "times as fast", "above", 1)
-    row("one sum", "TCP, `rstream -T s`", "tcp", "ours_beside", "times as fast", "", 1)
-    row("plain verbs", "libfabric, `fi_pingpong`", "libfabric", "plain_beside", "times as fast", "", 1)
-    row("plain verbs", "rsocket, `rstream`", "rsocket", "plain_beside", "times as fast", "", 1)
-    row("plain verbs", "UCX, `am_lat`", "ucx", "plain_beside", "times as fast", "", 1)
-    row("`sumrdma_submit` sums", "the best 8-byte rate of perftest, UCX and rsocket", "best_rate", "submit_beside", "times the rate", "at least", 20)
-    row("`sumrdma_add_many` sums", "the same", "best_rate", "add_many_beside", "times the rate", "at least", 20)
-    row("64 KiB calls", "`ib_write_bw`", "perftest_large", "large_beside", "of its bandwidth", "at least", 0.9)
-    row("connect, sum, exit", "the classic plain-verbs pair", "process", "classic_process", "of its time", "at most", 1)
-    row("one client among 639 idle", "alone", "crowd", "ours", "of its time", "at most", 1.2)
-    row("both ends on one CPU", "the same with the spin off", "one_cpu", "one_cpu_no_spin", "of its time", "at most", 1.5)
+    spinning = "`spin_us` always"; large = spinning ", `message_size` 64 KiB"
+    print "\n| Work | Options | Beside | Ratio | 95% interval (rounds) | Target | Verdict |\n|---|---|---|---|---|---|---|"
+    row("one sum", spinning, "plain verbs, spinning", "ours", "plain", "of its time", "at most", 1.1)
+    row("one sum", "the defaults", "plain verbs, spinning", "defaults", "plain", "of its time", "at most", 1.2)
+    row("one sum", spinning, "the original's sequence in plain verbs", "original", "ours", "times as fast", "at least", 1.5)
+    row("one sum", spinning, "libfabric, `fi_pingpong`", "libfabric", "ours_beside", "times as fast", "above", 1)
+    row("one sum", spinning, "rsocket, `rstream`", "rsocket", "ours_beside", "times as fast", "above", 1)
+    row("one sum", spinning, "UCX, `am_lat`", "ucx", "ours_beside", "times as fast", "above", 1)
+    row("one sum", spinning, "TCP, `rstream -T s`", "tcp", "ours_beside", "times as fast", "", 1)
+    row("plain verbs", "spinning", "libfabric, `fi_pingpong`", "libfabric", "plain_beside", "times as fast", "", 1)
+    row("plain verbs", "spinning", "rsocket, `rstream`", "rsocket", "plain_beside", "times as fast", "", 1)
+    row("plain verbs", "spinning", "UCX, `am_lat`", "ucx", "plain_beside", "times as fast", "", 1)
+    row("`sumrdma_submit` sums", spinning, "the best 8-byte rate of perftest, UCX and rsocket", "best_rate", "submit_beside", "times the rate", "at least", 20)
+    row("`sumrdma_add_many` sums", spinning, "the same", "best_rate", "add_many_beside", "times the rate", "at least", 20)
+    row("64 KiB calls, copied", large, "`ib_write_bw`", "perftest_large", "large_beside", "of its bandwidth", "at least", 0.9)
+    row("64 KiB calls, in place", large ", `in_place`", "`ib_write_bw`", "perftest_large", "in_place_beside", "of its bandwidth", "at least", 0.97)
+    row("connect, sum, exit", "those of `sumrdma-client` and `sumrdma-server`", "the classic plain-verbs pair", "process", "classic_process", "of its time", "at most", 1)
+    row("one sum among 639 idle clients", spinning ", `clients` 640", "no other client", "crowd", "ours", "of its time", "at most", 1.2)
+    row("one sum, both ends on one CPU", "the defaults", "`spin_us` never", "one_cpu", "one_cpu_no_spin", "of its time", "at most", 1.5)
 
     print "\n| Round trip | Mean, µs | 99th percentile, µs |\n|---|---|---|"
-    latency("sumrdma", "ours_beside")
-    latency("plain verbs", "plain_beside", "ours_beside")
-    latency("the original's sequence", "original_beside", "ours_beside")
+    latency("sumrdma, spinning", "ours")
+    latency("sumrdma, the defaults", "defaults", "ours")
+    latency("plain verbs", "plain", "ours")
+    latency("the original's sequence", "original", "ours")
     latency("libfabric", "libfabric", "ours_beside")
     latency("UCX", "ucx", "ours_beside")
     latency("rsocket", "rsocket", "ours_beside")
     latency("TCP", "tcp", "ours_beside")
 
     print "\n| Stream | A second |\n|---|---|"
-    count = split("submit_beside,`sumrdma_submit` sums,add_many_beside,`sumrdma_add_many` sums,perftest_rate,perftest (8 bytes),ucx_rate,UCX (8 bytes),rsocket_rate,rsocket (8 bytes),large_beside,64 KiB calls,perftest_large,perftest (64 KiB)", streams, ",")
+    count = split("submit_beside,`sumrdma_submit` sums,add_many_beside,`sumrdma_add_many` sums,perftest_rate,perftest (8 bytes),ucx_rate,UCX (8 bytes),rsocket_rate,rsocket (8 bytes),large_beside,64 KiB calls (copied),in_place_beside,64 KiB calls (in place),perftest_large,perftest (64 KiB)", streams, ",")
     for (i = 1; i < count; i += 2) if (each = median(time, streams[i])) printf "| %s | %d |\n", streams[i + 1], 1e6 / each
     print "\n" calls
     for (kind in failures) printf "\n%s did not run in %d rounds:%s\n", kind, failures[kind], reason[kind]
 
     printf "<svg xmlns='http://www.w3.org/2000/svg' width='620' height='%d' font-family='sans-serif' font-size='13'>\n", 46 + 26 * bars >chart
-    print "<rect width='100%' height='100%' fill='white'/>\n<text x='10' y='22' font-weight='bold'>Time of one round trip, relative to sumrdma (shorter is better)</text>" >chart
+    print "<rect width='100%' height='100%' fill='white'/>\n<text x='10' y='22' font-weight='bold'>One round trip on Soft-RoCE, relative to sumrdma (shorter is better)</text>" >chart
     for (i = 1; i <= bars; i++) {
         width = 380 * bar[i] / longest
         printf "<text x='170' y='%d' text-anchor='end'>%s</text><rect x='180' y='%d' width='%d' height='18' fill='%s'/><text x='%d' y='%d'>%.2f</text>\n",
-            26 + 26 * i, label[i], 12 + 26 * i, width, i == 1 ? "#1f6feb" : "#9aa4af", 186 + width, 26 + 26 * i, bar[i] >chart
+            26 + 26 * i, label[i], 12 + 26 * i, width, label[i] ~ /^sumrdma/ ? "#1f6feb" : "#9aa4af", 186 + width, 26 + 26 * i, bar[i] >chart
     }
     print "</svg>" >chart
 }
