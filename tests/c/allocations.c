@@ -63,3 +63,37 @@ TEST(none_through_the_descriptors)
     }
     EQUAL(allocations, 0);
 }
+
+static int keep_and_finish(void *userdata, sumrdma_request *request)
+{
+    struct service *service = userdata;
+    if (request->method != ECHO)
+        return service_call(service, request);
+    OK(sumrdma_keep(service->server, request));
+    OK(sumrdma_wanted(service->server, request->ticket));
+    OK(sumrdma_finish(service->server, request->ticket, SUMRDMA_OK, 8));
+    return SUMRDMA_LATER;
+}
+
+TEST(none_in_deadlines_reservations_and_kept_requests)
+{
+    struct service *service = new_service(OPTIONS(.in_place = 1, .reply_size = 64));
+    OK(sumrdma_on_call(service->server, keep_and_finish, service));
+    resume(service);
+    sumrdma_client *client = settle(service);
+    for (int round = 0; round < 200; round++) {
+        void *request;
+        OK(sumrdma_set_deadline(client, 60000));
+        OK(sumrdma_reserve(client, 8, sumrdma_reply_size(client), &request));
+        OK(sumrdma_commit(client, IGNORE, 8, 1));
+        OK(sumrdma_flush(client));
+        OK(sumrdma_call(client, ECHO, NULL, 0, &request, 8, NULL));
+        OK(sumrdma_cancel(client, 1));
+        CHECK(*sumrdma_result_text(completes(client, 1, SUMRDMA_CANCELLED).result));
+        OK(sumrdma_set_deadline(client, 1));
+        EQUAL(sumrdma_call(client, IGNORE, NULL, 0, NULL, 0, NULL), SUMRDMA_DEADLINE);
+    }
+    suspend(service);
+    OK(sumrdma_server_drain(service->server, 60000));
+    EQUAL(allocations, 0);
+}

@@ -11,6 +11,10 @@ static void every_call_fails(sumrdma_client *client, sumrdma_server *server, int
         sumrdma_submit_connect(client, host, 0), sumrdma_submit(client, 1, NULL, 0, 0, 0),
         sumrdma_submit_disconnect(client, 0), sumrdma_client_poll(client, NULL, 0, &(size_t){0}),
         sumrdma_client_counters(client, &counters), sumrdma_client_close(client),
+        sumrdma_set_deadline(client, 1), sumrdma_cancel(client, 0), sumrdma_flush(client),
+        sumrdma_reserve(client, 8, 8, &(void *){NULL}), sumrdma_commit(client, 1, 0, 0),
+        sumrdma_keep(server, &(sumrdma_request){.method = 1}), sumrdma_wanted(server, (sumrdma_ticket){.serial = 0}),
+        sumrdma_finish(server, (sumrdma_ticket){.serial = 0}, 0, 0), sumrdma_server_drain(server, 0),
         sumrdma_listen(server, ":0"), sumrdma_serve(server), sumrdma_server_stop(server), sumrdma_server_poll(server),
         sumrdma_reply(server, (sumrdma_ticket){.serial = 0}, 0, NULL, 0), sumrdma_disconnect(server, (sumrdma_connection){0}),
         sumrdma_on_sum(server, NULL, NULL), sumrdma_on_call(server, NULL, NULL), sumrdma_on_connection(server, NULL, NULL),
@@ -18,7 +22,7 @@ static void every_call_fails(sumrdma_client *client, sumrdma_server *server, int
     for (size_t i = 0; i < LENGTH(results); i++)
         EQUAL(results[i], expected);
     CHECK(sumrdma_client_fd(client) == -1 && sumrdma_server_fd(server) == -1);
-    CHECK(!sumrdma_message_size(client) && !*sumrdma_server_address(server));
+    CHECK(!sumrdma_message_size(client) && !sumrdma_reply_size(client) && !*sumrdma_server_address(server));
     SAYS(sumrdma_client_error(client), "_init");
     SAYS(sumrdma_server_error(server), "_init");
 }
@@ -51,7 +55,8 @@ TEST(null_and_absurd_arguments)
         sumrdma_submit(client, ECHO, NULL, 1, 0, 0), sumrdma_client_poll(client, NULL, 1, &(size_t){0}),
         sumrdma_client_poll(client, NULL, 0, NULL), sumrdma_client_counters(client, NULL),
         sumrdma_client_counters(client, &(sumrdma_counters){0}), sumrdma_listen(server, NULL),
-        sumrdma_reply(server, (sumrdma_ticket){.serial = 0}, 0, NULL, 1), sumrdma_server_counters(server, NULL)};
+        sumrdma_reply(server, (sumrdma_ticket){.serial = 0}, 0, NULL, 1), sumrdma_server_counters(server, NULL),
+        sumrdma_reserve(client, 8, 8, NULL), sumrdma_keep(server, NULL)};
     for (size_t i = 0; i < LENGTH(results); i++)
         EQUAL(results[i], SUMRDMA_BAD_ARGUMENT);
     adds(client);
@@ -109,7 +114,8 @@ TEST(options_and_counters_may_be_smaller_or_larger_but_not_absurd)
     sumrdma_options *absurd[] = {
         &(sumrdma_options){0}, &(sumrdma_options){.size = -1}, &(sumrdma_options){.size = 9},
         OPTIONS(.clients = 65536), OPTIONS(.frames = 129), OPTIONS(.message_size = 7), OPTIONS(.message_size = (8 << 20) + 1),
-        OPTIONS(.spin_us = -2), OPTIONS(.tos = 256), OPTIONS(.ack_timeout = 32), OPTIONS(.source = "a b")};
+        OPTIONS(.spin_us = -2), OPTIONS(.tos = 256), OPTIONS(.ack_timeout = 32), OPTIONS(.source = "a b"),
+        OPTIONS(.reply_size = 7), OPTIONS(.reply_size = (8 << 20) + 1), OPTIONS(.in_place = 2)};
     for (size_t i = 0; i < LENGTH(absurd); i++) {
         CHECK(!sumrdma_client_bytes(absurd[i]) && !sumrdma_server_bytes(absurd[i]));
         CHECK(!sumrdma_client_init(memory, sizeof memory, absurd[i]) && errno == EINVAL);
@@ -175,4 +181,31 @@ TEST(calls_from_inside_a_callback)
     sumrdma_client *client = connected(service->address, NULL);
     EQUAL(sumrdma_call(client, 1, NULL, 0, NULL, 0, NULL), 1001);
     EQUAL(sumrdma_call(client, 1, NULL, 0, NULL, 0, NULL), SUMRDMA_UNKNOWN_METHOD);
+}
+
+TEST(every_result_has_a_line_of_its_own)
+{
+    const char *unknown = sumrdma_result_text(-1), *handlers = sumrdma_result_text(SUMRDMA_HANDLER_ERROR);
+    for (int result = SUMRDMA_OK; result <= SUMRDMA_DRAINED; result++) {
+        const char *text = sumrdma_result_text(result);
+        CHECK(*text && !strchr(text, '\n') && strcmp(text, unknown) && strcmp(text, handlers));
+        for (int earlier = 0; earlier < result; earlier++)
+            CHECK(strcmp(text, sumrdma_result_text(earlier)));
+    }
+    SAYS(sumrdma_result_text(SUMRDMA_DEADLINE), "deadline");
+    SAYS(sumrdma_result_text(SUMRDMA_CANCELLED), "cancelled");
+    SAYS(sumrdma_result_text(SUMRDMA_NOT_SERVED), "without serving");
+    SAYS(handlers, "handler");
+    CHECK(sumrdma_result_text(65535) == handlers);
+    int others[] = {SUMRDMA_DRAINED + 1, 255, 65536, INT32_MAX, INT32_MIN};
+    for (size_t i = 0; i < LENGTH(others); i++)
+        CHECK(sumrdma_result_text(others[i]) == unknown);
+}
+
+TEST(the_initializer_gives_the_defaults)
+{
+    sumrdma_options options = SUMRDMA_OPTIONS_INIT;
+    EQUAL(options.size, sizeof options);
+    EQUAL(sumrdma_client_bytes(&options), sumrdma_client_bytes(NULL));
+    EQUAL(sumrdma_server_bytes(&options), sumrdma_server_bytes(NULL));
 }

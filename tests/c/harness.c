@@ -8,7 +8,7 @@ const char *host;
 static struct {
     char name[128];
     void (*run)(void);
-} tests[256];
+} tests[512];
 static size_t test_count;
 
 static struct {
@@ -99,6 +99,71 @@ sumrdma_completion next_completion(sumrdma_client *client)
         OK(sumrdma_client_poll(client, &completion, 1, &count));
     }
     return completion;
+}
+
+sumrdma_completion completes(sumrdma_client *client, uint64_t tag, int result)
+{
+    sumrdma_completion completion = next_completion(client);
+    EQUAL(completion.result, result);
+    EQUAL(completion.tag, tag);
+    return completion;
+}
+
+size_t polled(sumrdma_client *client, sumrdma_completion *completions, size_t capacity)
+{
+    size_t count;
+    OK(sumrdma_client_poll(client, completions, capacity, &count));
+    return count;
+}
+
+void stays_quiet(sumrdma_client *client, int milliseconds)
+{
+    double end = seconds() + milliseconds / 1000.0;
+    do {
+        sumrdma_completion completion;
+        if (polled(client, &completion, 1))
+            FAIL("tag %llu completed with %d", (unsigned long long)completion.tag, completion.result);
+    } while (seconds() < end && poll(&(struct pollfd){sumrdma_client_fd(client), POLLIN, 0}, 1, 10) >= 0);
+}
+
+int is_readable(int descriptor, int milliseconds)
+{
+    return poll(&(struct pollfd){descriptor, POLLIN, 0}, 1, milliseconds) == 1;
+}
+
+static uint8_t pattern_at(size_t offset, uint64_t seed)
+{
+    return ((seed + 1) * 0x9e3779b97f4a7c15 + offset) * (2 * offset + 0x632be59bd9b4e019) >> 56;
+}
+
+void *fill(void *bytes, size_t size, uint64_t seed)
+{
+    for (size_t i = 0; i < size; i++)
+        ((uint8_t *)bytes)[i] = pattern_at(i, seed);
+    return bytes;
+}
+
+int is_filled(const void *bytes, size_t size, uint64_t seed)
+{
+    for (size_t i = 0; i < size; i++)
+        if (((const uint8_t *)bytes)[i] != pattern_at(i, seed))
+            return 0;
+    return 1;
+}
+
+int submit_filled(sumrdma_client *client, uint32_t method, size_t size, uint64_t tag)
+{
+    uint8_t request[4096];
+    CHECK(size <= sizeof request);
+    return sumrdma_submit(client, method, fill(request, size, tag), size, size, tag);
+}
+
+void is_echo(sumrdma_completion completion, size_t size)
+{
+    OK(completion.result);
+    EQUAL(completion.reply_size, size);
+    if (!is_filled(completion.reply, size, completion.tag))
+        FAIL("the reply to tag %llu has wrong bytes", (unsigned long long)completion.tag);
 }
 
 void poll_until_heard(sumrdma_client *client, struct plain *listener)

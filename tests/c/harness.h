@@ -33,6 +33,23 @@ sumrdma_server *new_server(const sumrdma_options *options);
 void adds(sumrdma_client *client);
 /* Waits on the descriptor for one completion. */
 sumrdma_completion next_completion(sumrdma_client *client);
+/* The same, and it must have this tag and this result. */
+sumrdma_completion completes(sumrdma_client *client, uint64_t tag, int result);
+/* Polls once, and gives the number of completions. */
+size_t polled(sumrdma_client *client, sumrdma_completion *completions, size_t capacity);
+/* Polls, at least once, for so long. Nothing may complete. */
+void stays_quiet(sumrdma_client *client, int milliseconds);
+/* Waits for up to so long. */
+int is_readable(int descriptor, int milliseconds);
+
+/* Writes, and recognises, bytes that depend on their place and on the seed. */
+void *fill(void *bytes, size_t size, uint64_t seed);
+int is_filled(const void *bytes, size_t size, uint64_t seed);
+/* Submits `size` such bytes with the tag as their seed, and as much room. */
+int submit_filled(sumrdma_client *client, uint32_t method, size_t size, uint64_t tag);
+/* Checks that a completion brings them back. */
+void is_echo(sumrdma_completion completion, size_t size);
+
 /* Drives a submitted connect until its request waits at the listener. */
 void poll_until_heard(sumrdma_client *client, struct plain *listener);
 
@@ -45,6 +62,7 @@ enum {
     WHO,        /* replies with the connection */
     DROP,       /* disconnects the connection in the request */
     STEADY,     /* fails unless the request holds still for a while */
+    IGNORE,     /* is never answered */
 };
 
 /* A server in a thread. */
@@ -64,6 +82,10 @@ struct service *start_service(const sumrdma_options *options);
 void resume(struct service *service);
 /* Stops the thread, so that the test can use the server. */
 void suspend(struct service *service);
+/* Waits for the thread to end by itself, as it does after a drain. */
+void await_end(struct service *service);
+/* The handler, for tests that put one of their own in front of it. */
+int service_call(void *service, sumrdma_request *request);
 /* Waits for the nth disconnect, and checks its reason. */
 void dropped(struct service *service, int nth, int result, const char *reason);
 void stop_services(void);

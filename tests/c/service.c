@@ -12,7 +12,7 @@ static int reply_with(sumrdma_request *request, const void *bytes, size_t size)
     return SUMRDMA_OK;
 }
 
-static int on_call(void *userdata, sumrdma_request *request)
+int service_call(void *userdata, sumrdma_request *request)
 {
     struct service *service = userdata;
     CHECK(((uintptr_t)request->data | (uintptr_t)request->reply) % 8 == 0);
@@ -39,6 +39,8 @@ static int on_call(void *userdata, sumrdma_request *request)
         reply_with(request, request->data, request->size);
         usleep(20000);
         return memcmp(request->reply, request->data, request->size) ? SUMRDMA_HANDLER_ERROR : SUMRDMA_OK;
+    case IGNORE:
+        return SUMRDMA_LATER;
     }
     return SUMRDMA_UNKNOWN_METHOD;
 }
@@ -67,7 +69,7 @@ struct service *new_service(const sumrdma_options *options)
     CHECK(service_count < LENGTH(services));
     struct service *service = &services[service_count++];
     sumrdma_server *server = service->server = new_server(options);
-    OK(sumrdma_on_call(server, on_call, service));
+    OK(sumrdma_on_call(server, service_call, service));
     OK(sumrdma_on_sum(server, on_sum, service));
     OK(sumrdma_on_connection(server, on_connection, service));
     if (sumrdma_listen(server, at_port(0)))
@@ -95,11 +97,16 @@ struct service *start_service(const sumrdma_options *options)
     return service;
 }
 
+void await_end(struct service *service)
+{
+    pthread_join(service->thread, NULL);
+    service->running = 0;
+}
+
 void suspend(struct service *service)
 {
     OK(sumrdma_server_stop(service->server));
-    pthread_join(service->thread, NULL);
-    service->running = 0;
+    await_end(service);
 }
 
 void dropped(struct service *service, int nth, int result, const char *reason)

@@ -1,0 +1,102 @@
+/* Names, source addresses and slow servers. These are for guests, and need only the calls of release 1.0. */
+#define _GNU_SOURCE
+#include "hosts.h"
+#include <sched.h>
+#include <sys/mount.h>
+
+/* Gives this process alone another /etc/hosts. */
+static void use_hosts(const char *lines)
+{
+    char path[] = "/run/hosts.XXXXXX";
+    int file = mkstemp(path);
+    CHECK(write(file, lines, strlen(lines)) > 0 && !close(file));
+    /* In a guest / is no mount point, but nothing there is shared either. */
+    CHECK(!unshare(CLONE_NEWNS) && (!mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) || errno == EINVAL));
+    CHECK(!mount(path, "/etc/hosts", NULL, MS_BIND, NULL) && !unlink(path));
+}
+
+/* The resolver chooses the order, so each address gets its turn at having the server. */
+TEST(a_name_with_two_addresses_of_which_one_has_a_server)
+{
+    const char *addresses[] = {"192.0.2.1", "2001:db8::1"};
+    use_hosts("192.0.2.1 both\n2001:db8::1 both\n");
+    for (size_t i = 0; i < LENGTH(addresses); i++) {
+        host = addresses[i];
+        struct service *service = start_service(NULL);
+        host = "both";
+        const char *name = at_port(port_of(service->address));
+        adds(connected(name, NULL));
+        sumrdma_client *client = new_client(NULL);
+        OK(sumrdma_submit_connect(client, name, 1));
+        completes(client, 1, SUMRDMA_OK);
+        adds(client);
+        stays_quiet(client, 0);
+        suspend(service);
+        OK(sumrdma_server_close(service->server));
+        connect_fails(name, SUMRDMA_NOT_LISTENING, "nobody listens");
+    }
+}
+
+TEST(asking_for_a_size_resolves_no_name)
+{
+    sumrdma_options *options = OPTIONS(.source = "nowhere.invalid");
+    EQUAL(sumrdma_client_bytes(options), sumrdma_client_bytes(NULL));
+    EQUAL(sumrdma_server_bytes(options), sumrdma_server_bytes(NULL));
+}
+
+TEST(a_slow_handlers_timeout_names_the_handler_and_not_the_firewall)
+{
+    struct service *service = start_service(NULL);
+    for (int blocking = 0; blocking < 2; blocking++) {
+        sumrdma_client *client = connected(service->address, OPTIONS(.timeout_ms = 1000));
+        if (blocking) {
+            EQUAL(sumrdma_call(client, IGNORE, NULL, 0, NULL, 0, NULL), SUMRDMA_TIMEOUT);
+        } else {
+            OK(submit_filled(client, IGNORE, 8, 1));
+            completes(client, 1, SUMRDMA_TIMEOUT);
+        }
+        SAYS(sumrdma_client_error(client), "slow handler");
+        CHECK(!strstr(sumrdma_client_error(client), "4791"));
+    }
+}
+
+/* The options of release 1.0, and what happens to lie behind them. */
+struct first_options {
+    size_t size;
+    uint32_t clients, frames, message_size, timeout_ms;
+    int32_t spin_us;
+    uint16_t tos, ack_timeout;
+    const char *source;
+    uint64_t junk;
+};
+#define FIRST_OPTIONS(...) \
+    ((void *)&(struct first_options){.size = offsetof(struct first_options, junk), .junk = UINT64_MAX, __VA_ARGS__})
+
+static void first_options_are_kept(void)
+{
+    struct service *service = start_service(FIRST_OPTIONS(.clients = 2, .frames = 8, .message_size = 9000));
+    sumrdma_client *usual = connected(service->address, FIRST_OPTIONS(.message_size = 20000));
+    CHECK(sumrdma_message_size(usual) == 9000 && !strcmp(service->last_address, host));
+    sumrdma_client *client = connected(
+        service->address, FIRST_OPTIONS(.frames = 6, .message_size = 100, .timeout_ms = 1000, .source = "192.0.2.77"));
+    CHECK(sumrdma_message_size(client) == 100 && !strcmp(service->last_address, "192.0.2.77"));
+    connect_fails(service->address, SUMRDMA_SERVER_FULL, "server full");
+
+    OK(submit_filled(usual, IGNORE, 8, 0));
+    stays_quiet(usual, 0);
+    for (uint64_t tag = 0; tag < 6; tag++)
+        OK(submit_filled(client, IGNORE, 100, tag));
+    EQUAL(submit_filled(client, IGNORE, 100, 6), SUMRDMA_AGAIN);
+    EQUAL(next_completion(client).result, SUMRDMA_TIMEOUT);
+    stays_quiet(usual, 0);
+
+    /* The other three leave no trace here, but are read. */
+    CHECK(sumrdma_client_bytes(FIRST_OPTIONS(.spin_us = -1, .tos = 255, .ack_timeout = 31)));
+    CHECK(!sumrdma_client_bytes(FIRST_OPTIONS(.spin_us = -2)) && !sumrdma_client_bytes(FIRST_OPTIONS(.tos = 256)));
+    CHECK(!sumrdma_client_bytes(FIRST_OPTIONS(.ack_timeout = 32)));
+}
+
+TEST(the_shorter_options_of_the_first_release_keep_every_field)
+{
+    between("ip addr add 192.0.2.77/24 dev eth0", first_options_are_kept, "ip addr del 192.0.2.77/24 dev eth0");
+}
