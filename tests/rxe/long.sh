@@ -1,0 +1,8 @@
+#!/bin/bash
+# The C tests and examples that take too long for `make test`, in a guest with Soft-RoCE.
+export ADDR=192.0.2.1
+status=0
+build/tests/api replacing/ surroundings/ giving_up/long_ saturation/ || status=1
+TEST_SECONDS=900 build/tests/api workers/long_ || status=1
+tests/rxe/examples.sh || status=1
+exit $status
