@@ -19,6 +19,7 @@ endif
 export RUST_TARGET ?= $(CARGO_BUILD_TARGET)
 unexport CARGO_BUILD_TARGET
 
+unexport MFLAGS    # it names a job server that cargo cannot reach
 export CARGO_TARGET_DIR := build/cargo
 COMPILE = $(CC) -std=gnu11 -Wall -Wextra -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
 VERBS = $(shell $(PKG_CONFIG) --libs librdmacm libibverbs)

@@ -26,8 +26,9 @@ test_quick_install_needs_no_cargo_and_uninstall_leaves_no_file() {
     local root="$scratch/a root" where=(PREFIX=/opt/x LIBDIR=/opt/x/lib64 CARGO=false)
     make -s install DESTDIR="$root" "${where[@]}"
     same "$(cd "$root/opt/x"; find . ! -type d ! -path './share/*' | LC_ALL=C sort | xargs)" \
-        "$(echo ./bin/sumrdma-{bench,check,client,server} ./include/sumrdma.h ./lib64/libsumrdma.{a,so,so.1} "./lib64/$(readlink build/libsumrdma.so.1)" ./lib64/pkgconfig/sumrdma.pc)"
+        "$(echo ./bin/sumrdma-{bench,check,client,server} ./include/sumrdma.h ./lib/systemd/system/sumrdma-server.service ./lib64/libsumrdma.{a,so,so.1} "./lib64/$(readlink build/libsumrdma.so.1)" ./lib64/pkgconfig/sumrdma.pc)"
     same "$(cd "$root/opt/x/share/man/man3"; printf '%s\n' * | sort)" "$(nm -gj --defined-only build/libsumrdma.a | sed 's/$/.3/' | sort)"
+    grep -q '^ExecStart=/opt/x/bin/sumrdma-server' "$root/opt/x/lib/systemd/system/sumrdma-server.service"
     same "$(grep -rlF -e "$PWD" -e "$HOME/.cargo" "$root")" ""
     make -s uninstall DESTDIR="$root" "${where[@]}"
     same "$(find "$root" ! -type d)" ""

@@ -91,7 +91,14 @@ test_any_a_server_and_a_port_a_thread() {
 
 test_any_sumrdma_bench_prints_four_figures() {
     serve build/sumrdma-bench --serve :20030
-    same "$(build/sumrdma-bench "$host:20030" | grep -c '[1-9]\.[0-9]\|0\.[0-9]*[1-9]')" 4
+    same "$(build/sumrdma-bench --quick "$host:20030" | grep -c '[1-9]\.[0-9]\|0\.[0-9]*[1-9]')" 4
+}
+
+test_any_sumrdma_bench_sweeps_sizes_and_depths() {
+    serve build/sumrdma-bench --serve :20031
+    build/sumrdma-bench "$host:20031" >"$scratch/figures"
+    same "$(awk 'NR > 6 && $2 == 1 && $3 > 0 {print $1}' "$scratch/figures" | xargs)" "16 64 256 1024 4096 16384 65536 262144 1048576"
+    same "$(awk '$1 == 16 {print $2}' "$scratch/figures" | xargs)" "1 4 16 64"
 }
 
 test_any_the_rust_example() {

@@ -17,8 +17,8 @@ try() {
 sums() { try "$1" "server ans : $(($2 + 7))" "${@:3}" "$2" 7; }
 ours() { sums "$1" $RANDOM build/client 192.0.2.1:20001; }
 classic() { sums "$1" $RANDOM build/tests/classic original 192.0.2.1:20001; }
-steady() { try $((4 * ${1%.*} + 1)) "" nice build/sumrdma-bench 192.0.2.1:20000; }
-unsteady() { try 20 "" nice build/sumrdma-bench 192.0.2.1:20002; }
+steady() { try $((4 * ${1%.*} + 1)) "" nice build/sumrdma-bench --quick 192.0.2.1:20000; }
+unsteady() { try 20 "" nice build/sumrdma-bench --quick 192.0.2.1:20002; }
 
 one_of_each() { for kind in ours classic steady; do $kind 20 & done; wait; }
 
