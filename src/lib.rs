@@ -14,6 +14,9 @@
 //!
 //! `error`, `options` and `memory` serve them all.
 
+// `#[cold]` marks set-up and failure where the request path calls them, and `#[inline(never)]` the rare half
+// of a submit. Without them, a lone sum on the ideal NIC takes 9% and 2% more instructions.
+
 #![no_std]
 #![deny(unsafe_code, missing_docs)]
 

@@ -145,7 +145,7 @@ impl Handler<Verbs> for &Hooks {
         let (Some(callback), userdata) = self.call.get() else {
             return Answer::Now(Status::UNKNOWN_METHOD, 0);
         };
-        let (ticket, data, reply) = (incoming.ticket(), incoming.data_span(), incoming.reply_span());
+        let (ticket, (data, reply)) = (incoming.ticket(), incoming.spans());
         let mut request = sumrdma_request {
             ticket,
             method: incoming.method().into(),
@@ -166,7 +166,7 @@ impl Handler<Verbs> for &Hooks {
         }
         if unkept.is_none() {
             // The server is awake, and there is nobody to tell if a worker has finished it first.
-            let _ = server.0.handover().finish(ticket, status(result), request.reply_size, || {});
+            let _ = server.0.handover().finish(ticket, status(result), request.reply_size, None::<fn()>);
         }
         Answer::Now(status(result), request.reply_size)
     }
@@ -175,7 +175,8 @@ impl Handler<Verbs> for &Hooks {
 /// The status that a C result stands for.
 pub(super) fn status(result: c_int) -> Status {
     match u16::try_from(result) {
-        Ok(own @ (0 | 256..)) => Status(own),
+        Ok(0) => Status::OK,
+        Ok(own @ 256..) => Status(own),
         _ => Status::FROM_HANDLERS.into_iter().find(|status| code(status.result()) == result).unwrap_or(Status::FAILED),
     }
 }

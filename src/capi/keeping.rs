@@ -65,7 +65,7 @@ pub unsafe extern "C" fn sumrdma_finish(
     // SAFETY: the handle is null or an object. Only `close` writes the magic, the handover or the stopper.
     code(unsafe {
         Object::<Inner>::find(server).and_then(|object| {
-            (*object).inner.handover.finish(ticket, status(result), reply_size, || (*object).inner.stopper.wake())
+            (*object).inner.handover.finish(ticket, status(result), reply_size, Some(|| (*object).inner.stopper.wake()))
         })
     })
 }

@@ -36,6 +36,7 @@ impl Report {
         result.map_or_else(|error| self.note_failure(error), |()| 0)
     }
 
+    #[cold]
     fn note_failure(&mut self, error: Error) -> c_int {
         self.error = Some(error);
         code(Err(error))

@@ -26,6 +26,8 @@
 // and unwinds through the library to your destructors and cleanup handlers. The object is then good
 // only for closing. A thread must not be cancelled inside a callback.
 //
+// Stack. Every call fits in 16 KiB, besides what your callbacks, the resolver and the driver need.
+//
 // Processes. After fork, the child makes objects of its own, and must not use the parent's. A server
 // may listen, call setuid, and then serve; connections made before that end. Every descriptor is closed
 // on exec, and keeps off 0, 1 and 2.

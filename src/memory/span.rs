@@ -49,16 +49,33 @@ impl Span {
         Self { start: self.start.wrapping_add(skipped), size: self.size - skipped }
     }
 
+    /// Cuts off the first `size` bytes, if there are as many.
+    pub(crate) fn take(&mut self, size: usize) -> Option<Self> {
+        let first = Self { size, ..*self };
+        *self = Self { start: self.start.wrapping_add(size), size: self.size.checked_sub(size)? };
+        Some(first)
+    }
+
+    /// How far this span starts into `outer`.
+    pub(crate) fn offset_in(self, outer: Self) -> usize {
+        self.start.addr() - outer.start.addr()
+    }
+
     pub(crate) fn contains(self, address: usize) -> bool {
         address.wrapping_sub(self.start.addr()) < self.size
     }
 
-    /// Reads the aligned eight bytes at `offset` once, so a peer that rewrites them cannot make a
-    /// check and a later use see different values.
+    /// Reads the eight bytes at `offset` once, so a peer that rewrites them cannot make a check and a
+    /// later use see different values.
     pub(crate) fn word(self, offset: usize) -> Option<[u8; 8]> {
-        let word = self.get(offset, 8)?.start.cast::<u64>();
-        // SAFETY: the word is aligned, and lies within lent memory that has been wiped.
-        word.is_aligned().then(|| unsafe { word.read_volatile() }.to_ne_bytes())
+        /// A volatile read of this is one load, at any alignment.
+        #[derive(Clone, Copy)]
+        #[repr(C, packed)]
+        struct Word(u64);
+
+        let word = self.get(offset, 8)?.start.cast::<Word>();
+        // SAFETY: the word lies within lent memory that has been wiped.
+        Some(unsafe { word.read_volatile() }.0.to_ne_bytes())
     }
 
     /// Copies out the first bytes, which a peer may be rewriting. The copy may be torn, but it holds still.

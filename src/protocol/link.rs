@@ -3,31 +3,40 @@
 use super::pulse::Pulse;
 use crate::fabric::{Fabric, Grant, Queues, Remote, Span, Step, Work};
 
-/// What the id of a post or a receive says when it completes.
+/// The id of a post or a receive. A completion brings back only these 64 bits, so from the top they hold
+/// the link's generation (32) and slot (16), the send entries that the completion frees (8), and a buffer (8).
 #[derive(Clone, Copy)]
-pub struct Id {
-    /// Tells this link from earlier ones in its slot.
-    pub generation: u32,
-    pub slot: u16,
-    /// Send entries that the completion frees; 0 for a receive.
-    entries: u8,
-    buffer: u8,
-}
+pub struct Id(pub u64);
 
 /// In place of a buffer: the post borrowed none, or it was a server's last.
 const NO_BUFFER: u8 = 255;
 const LAST: u8 = 254;
 
 impl Id {
-    pub fn from_bits(id: u64) -> Self {
-        Self { generation: (id >> 32) as u32, slot: (id >> 16) as u16, entries: (id >> 8) as u8, buffer: id as u8 }
+    fn of_link(generation: u32, slot: u16) -> Self {
+        Self(u64::from(generation) << 32 | u64::from(slot) << 16)
     }
 
-    fn to_bits(self) -> u64 {
-        u64::from(self.generation) << 32
-            | u64::from(self.slot) << 16
-            | u64::from(self.entries) << 8
-            | u64::from(self.buffer)
+    /// The id of this link's work. A receive frees no entries.
+    fn with(self, entries: u32, buffer: u8) -> u64 {
+        self.0 | u64::from(entries) << 8 | u64::from(buffer)
+    }
+
+    /// Tells a link from earlier ones in its slot.
+    fn generation(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    pub fn slot(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    fn entries(self) -> u8 {
+        (self.0 >> 8) as u8
+    }
+
+    fn buffer(self) -> u8 {
+        self.0 as u8
     }
 }
 
@@ -49,11 +58,11 @@ pub struct Link<F: Fabric> {
     pub pulse: Pulse,
     id: Id,
     /// Send entries that are free, and those used since the last signalled post.
-    free: u16,
-    unsignalled: u8,
-    signal_at: u8,
+    free: u32,
+    unsignalled: u32,
+    signal_at: u32,
     /// Posts whose buffers the device is still reading.
-    reading: u16,
+    reading: u32,
 }
 
 impl<F: Fabric> Link<F> {
@@ -62,23 +71,23 @@ impl<F: Fabric> Link<F> {
             handle,
             grant: Grant::default(),
             pulse: Pulse::HEARD,
-            id: Id { generation, slot, entries: 0, buffer: 0 },
-            free: queues.sends as u16,
+            id: Id::of_link(generation, slot),
+            free: queues.sends,
             unsignalled: 0,
-            signal_at: (queues.sends / 2).min(64) as u8,
+            signal_at: (queues.sends / 2).min(64),
             reading: 0,
         }
     }
 
     /// Registers the spans, which have been wiped.
     pub fn open(&mut self, fabric: &mut F, local: Span, exposed: Option<Span>) -> crate::Result {
-        self.grant = fabric.open(&mut self.handle, self.id.slot, local, exposed)?;
+        self.grant = fabric.open(&mut self.handle, self.id.slot(), local, exposed)?;
         Ok(())
     }
 
     /// Whether a completion is this link's, and not one of an earlier link in its slot.
     pub fn owns(&self, id: Id) -> bool {
-        id.generation == self.id.generation
+        id.generation() == self.id.generation()
     }
 
     /// Whether any work fits. If not, a signalled post is under way.
@@ -87,14 +96,14 @@ impl<F: Fabric> Link<F> {
     }
 
     pub fn receive(&mut self, fabric: &mut F, buffer: usize, into: Span) -> Step {
-        fabric.receive(&mut self.handle, Id { buffer: buffer as u8, ..self.id }.to_bits(), into)
+        fabric.receive(&mut self.handle, self.id.with(0, buffer as u8), into)
     }
 
     /// Posts `work` from `buffer`. True if the device reads the buffer until [`Done::Released`].
     pub fn post(&mut self, fabric: &mut F, buffer: usize, work: Work) -> Step<bool> {
         let largest = work.write.map(|write| write.0).or(work.send).map_or(0, Span::size);
         let inline = largest <= self.grant.inline;
-        self.reading += u16::from(!inline);
+        self.reading += u32::from(!inline);
         self.push(fabric, if inline { NO_BUFFER } else { buffer as u8 }, Work { inline, signal: !inline, ..work })?;
         Ok(!inline)
     }
@@ -115,25 +124,25 @@ impl<F: Fabric> Link<F> {
     }
 
     fn push(&mut self, fabric: &mut F, buffer: u8, mut work: Work) -> Step {
-        let entries = u8::from(work.write.is_some()) + u8::from(work.send.is_some());
-        self.free -= u16::from(entries);
+        let entries = u32::from(work.write.is_some()) + u32::from(work.send.is_some());
+        self.free -= entries;
         self.unsignalled += entries;
-        let id = Id { entries: self.unsignalled, buffer, ..self.id };
+        let id = self.id.with(self.unsignalled, buffer);
         work.signal |= self.unsignalled >= self.signal_at;
         if work.signal {
             self.unsignalled = 0;
         }
-        fabric.post(&mut self.handle, id.to_bits(), &work)
+        fabric.post(&mut self.handle, id, &work)
     }
 
     /// Takes note of a successful completion.
     pub fn complete(&mut self, id: Id) -> Done {
         self.pulse = Pulse::HEARD;
-        if id.entries == 0 {
-            return Done::Received(id.buffer.into());
+        if id.entries() == 0 {
+            return Done::Received(id.buffer().into());
         }
-        self.free += u16::from(id.entries);
-        match id.buffer {
+        self.free += u32::from(id.entries());
+        match id.buffer() {
             NO_BUFFER => Done::Posted,
             LAST => Done::Last,
             buffer => {

@@ -1,10 +1,10 @@
 //! Lists of a table's items, linked through the items themselves. An item is in one list at most.
 
-const END: u16 = u16::MAX;
+const END: u32 = u32::MAX;
 
 /// An item's link to the next in its list.
 #[derive(Clone, Copy, Debug)]
-pub struct Next(u16);
+pub struct Next(u32);
 
 impl Next {
     pub const NONE: Self = Self(END);
@@ -16,8 +16,8 @@ pub trait Listed {
 
 #[derive(Clone, Copy)]
 pub struct List {
-    first: u16,
-    last: u16,
+    first: u32,
+    last: u32,
 }
 
 impl List {
@@ -31,7 +31,7 @@ impl List {
     }
 
     pub fn first(self) -> Option<usize> {
-        (self.first != END).then_some(self.first.into())
+        (self.first != END).then_some(self.first as usize)
     }
 
     pub fn is_empty(self) -> bool {
@@ -41,23 +41,23 @@ impl List {
     pub fn push_back(&mut self, items: &mut [impl Listed], index: usize) {
         *items[index].next() = Next::NONE;
         if self.is_empty() {
-            self.first = index as u16;
+            self.first = index as u32;
         } else {
-            *items[usize::from(self.last)].next() = Next(index as u16);
+            *items[self.last as usize].next() = Next(index as u32);
         }
-        self.last = index as u16;
+        self.last = index as u32;
     }
 
     pub fn push_front(&mut self, items: &mut [impl Listed], index: usize) {
         *items[index].next() = Next(self.first);
         if self.is_empty() {
-            self.last = index as u16;
+            self.last = index as u32;
         }
-        self.first = index as u16;
+        self.first = index as u32;
     }
 
     pub fn pop_front(&mut self, items: &mut [impl Listed]) -> Option<usize> {
-        let index = usize::from(self.first);
+        let index = self.first as usize;
         // No table is long enough to have an item at `END`.
         self.first = items.get_mut(index)?.next().0;
         Some(index)

@@ -128,6 +128,7 @@ impl Device {
     ///
     /// # Safety
     /// A poll has written the entries.
+    #[cold]
     unsafe fn sift(&mut self, batch: &mut [MaybeUninit<ibv_wc>]) -> usize {
         let (_uncancelled, mut kept) = (Uncancelled::begin(), 0);
         for index in 0..batch.len() {
@@ -215,6 +216,7 @@ impl Devices {
     }
 
     /// Lets lingering pairs age, now that the queues are empty.
+    #[cold]
     fn age(&mut self, waiter: &mut Waiter) {
         let now = waiter::now();
         if now >= self.age_at {
@@ -294,16 +296,7 @@ impl Devices {
 unsafe fn translate(entry: *const ibv_wc) -> Completion {
     // SAFETY: by the contract.
     let (id, status) = unsafe { ((*entry).wr_id, (*entry).status) };
-    let error = match status {
-        IBV_WC_SUCCESS => None,
-        IBV_WC_WR_FLUSH_ERR => Some(&Error::Flushed),
-        IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => Some(&Error::PeerLost),
-        IBV_WC_LOC_LEN_ERR => Some(&Error::Protocol("a message larger than its buffer")),
-        IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR | IBV_WC_RNR_RETRY_EXC_ERR => {
-            Some(&Error::Protocol("its device refused a message"))
-        }
-        _ => Some(&Error::Broken),
-    };
+    let error = (status != IBV_WC_SUCCESS).then(|| explain(status));
     let mut completion = Completion { id, length: 0, immediate: None, error };
     // SAFETY: a success has an opcode, a receive has a length and flags, and the flag vouches for
     // the union's member.
@@ -315,4 +308,17 @@ unsafe fn translate(entry: *const ibv_wc) -> Completion {
         }
     }
     completion
+}
+
+#[cold]
+fn explain(status: ibv_wc_status::Type) -> &'static Error {
+    match status {
+        IBV_WC_WR_FLUSH_ERR => &Error::Flushed,
+        IBV_WC_RETRY_EXC_ERR | IBV_WC_RESP_TIMEOUT_ERR => &Error::PeerLost,
+        IBV_WC_LOC_LEN_ERR => &Error::Protocol("a message larger than its buffer"),
+        IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR | IBV_WC_RNR_RETRY_EXC_ERR => {
+            &Error::Protocol("its device refused a message")
+        }
+        _ => &Error::Broken,
+    }
 }

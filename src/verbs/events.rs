@@ -18,6 +18,7 @@ const STALE_CONNECTION: i32 = 10;
 
 impl Verbs {
     /// The next event, of whatever source.
+    #[cold]
     pub(super) fn next_event(&mut self) -> Option<(u16, Event<Link>)> {
         loop {
             if let Some(cause) = self.listener_end.take() {

@@ -12,7 +12,7 @@ use super::waiter::Waiter;
 use crate::fabric::{Grant, Span, Step, Work};
 use crate::{Error, Result};
 use core::ffi::c_int;
-use core::mem::{replace, zeroed};
+use core::mem::{MaybeUninit, replace, zeroed};
 use core::ptr::null_mut;
 use rdma_sys::ibv_qp_state::{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
 use rdma_sys::*;
@@ -244,34 +244,49 @@ impl Link {
 
     /// Providers differ in how they give an error's number, so a failure is always `EIO`.
     pub(super) fn post(&mut self, wr_id: u64, work: &Work) -> Step {
-        let flag = |on, flag: ibv_send_flags| if on { flag.0 } else { 0 };
-        // An element of no bytes would mean 2 GiB to some devices.
-        let request = |element: &mut ibv_sge, opcode, next: *mut ibv_send_wr| {
-            let num_sge = (element.length > 0).into();
-            let send_flags = flag(work.inline && element.length < self.refused_inline, ibv_send_flags::IBV_SEND_INLINE)
-                | flag(work.signal && next.is_null(), ibv_send_flags::IBV_SEND_SIGNALED);
-            // SAFETY: zeros are a valid request.
-            ibv_send_wr { wr_id, next, sg_list: element, num_sge, opcode, send_flags, ..unsafe { zeroed() } }
-        };
-        let (mut send, mut write, mut sent, mut written);
+        let (mut send, mut write) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+        let (mut sent, mut written);
         let mut first = null_mut();
         if let Some(span) = work.send {
             sent = self.element(span);
-            send = request(&mut sent, ibv_wr_opcode::IBV_WR_SEND, first);
-            first = &raw mut send;
+            let send = self.request(&mut send, wr_id, work, &mut sent, first);
+            send.opcode = ibv_wr_opcode::IBV_WR_SEND;
+            first = send;
         }
         if let Some((span, to)) = work.write {
             written = self.element(span);
-            write = request(&mut written, ibv_wr_opcode::IBV_WR_RDMA_WRITE, first);
-            write.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
-            if let Some(immediate) = work.immediate {
-                write.opcode = ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM;
-                write.imm_data_invalidated_rkey_union.imm_data = immediate.to_be();
-            }
-            first = &raw mut write;
+            let write = self.request(&mut write, wr_id, work, &mut written, first);
+            write.opcode = match work.immediate {
+                Some(_) => ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM,
+                None => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+            };
+            write.wr.rdma.remote_addr = to.address;
+            write.wr.rdma.rkey = to.key;
+            write.imm_data_invalidated_rkey_union.imm_data = work.immediate.unwrap_or(0).to_be();
+            first = write;
         }
         // SAFETY: the chain lives until the calls return, and its spans are registered.
         unsafe { self.post_chain(first).or_else(|refused| self.post_without_inline(refused)) }
+    }
+
+    /// Fills in what every request has, where it will be posted from. Only the last of a chain is signalled.
+    fn request<'a>(
+        &self,
+        place: &'a mut MaybeUninit<ibv_send_wr>,
+        wr_id: u64,
+        work: &Work,
+        element: &mut ibv_sge,
+        next: *mut ibv_send_wr,
+    ) -> &'a mut ibv_send_wr {
+        let flag = |on, flag: ibv_send_flags| if on { flag.0 } else { 0 };
+        // SAFETY: zeros are a valid request.
+        let request = place.write(unsafe { zeroed() });
+        request.send_flags = flag(work.inline && element.length < self.refused_inline, ibv_send_flags::IBV_SEND_INLINE)
+            | flag(work.signal && next.is_null(), ibv_send_flags::IBV_SEND_SIGNALED);
+        // An element of no bytes would mean 2 GiB to some devices.
+        request.num_sge = (element.length > 0).into();
+        (request.wr_id, request.next, request.sg_list) = (wr_id, next, element);
+        request
     }
 
     /// On failure, gives the first request that was not posted, or null if the provider does not say.
@@ -290,6 +305,7 @@ impl Link {
     ///
     /// # Safety
     /// As for [`Self::post_chain`], or `refused` is null.
+    #[cold]
     unsafe fn post_without_inline(&mut self, refused: *mut ibv_send_wr) -> Step {
         const FAILED: &Error = &Error::System("ibv_post_send", libc::EIO);
         let inline = ibv_send_flags::IBV_SEND_INLINE.0;

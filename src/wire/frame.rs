@@ -9,14 +9,14 @@ pub const HEAD: usize = 8;
 /// The method that adds pairs of little-endian `u32`.
 pub const SUM: u16 = 0;
 
-/// The size of a record with `payload` bytes.
+/// The size of a record with `payload` bytes, which are fewer than 16 MiB.
 pub const fn record_size(payload: usize) -> usize {
-    payload.saturating_add(HEAD + 7) & !7
+    payload.wrapping_add(HEAD + 7) & !7
 }
 
 /// The size of a frame that holds one message of `payload` bytes.
 pub const fn frame_size(payload: usize) -> usize {
-    record_size(payload).saturating_add(HEAD)
+    record_size(payload).wrapping_add(HEAD)
 }
 
 /// The length in a record's header.

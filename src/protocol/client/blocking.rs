@@ -47,8 +47,7 @@ impl<F: Fabric> Client<F> {
             Some(draft) => draft,
             None => self.await_frame(deadline)?,
         };
-        draft.payload(header.length).copy_from_slice(request);
-        draft.commit(header);
+        draft.append(header).copy_from_slice(request);
         self.queue_own(draft, deadline);
         Ok(())
     }
@@ -127,6 +126,7 @@ impl<F: Fabric> Client<F> {
     }
 
     /// Waits for a frame that a blocking call can fill.
+    #[cold]
     fn await_frame(&mut self, deadline: Option<Instant>) -> Result<Draft> {
         // Frames that share end within the timeout, one way or another. Those that are alone need not.
         let (limit, late) = match deadline {

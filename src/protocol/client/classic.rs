@@ -11,7 +11,7 @@ use crate::fabric::{Completion, Fabric, Step, Work};
 use crate::protocol::link::{Done, Id, Link};
 use crate::protocol::time::{Duration, Instant};
 use crate::wire::classic;
-use crate::wire::frame::{self, HEAD, Request, Response};
+use crate::wire::frame::{self, HEAD, Response};
 
 /// Time for a classic server to post its receive. A notify that beats it is sent again after 655 ms.
 const GRACE: Duration = Duration::from_millis(3);
@@ -94,6 +94,7 @@ impl<F: Fabric> Client<F> {
         Ok(())
     }
 
+    #[cold]
     pub(super) fn on_classic_completion(&mut self, id: Id, completion: Completion) -> Step {
         let Connection::Classic(exchange) = &mut self.connection else { return Ok(()) };
         if !exchange.is_asked() || !exchange.link.owns(id) {
@@ -116,9 +117,9 @@ impl<F: Fabric> Client<F> {
     fn land_sum(&mut self, sum: u32) -> Step {
         let Some(index) = self.frames.awaiting(0) else { return Ok(()) };
         let reply = self.frames.replies.post().ok_or(&Error::Again)?;
-        let mut record = self.frames.replies.hold(reply)?.after(HEAD).claim();
-        record.copy_from_slice([Response::SUM.encode(), frame::pair(sum, 0)].as_flattened());
-        match_replies([Request::sums(1).encode(), [0; 8]].as_flattened(), &mut record);
+        let record = self.frames.replies.hold(reply)?.after(HEAD);
+        record.claim().copy_from_slice([Response::SUM.encode(), frame::pair(sum, 0)].as_flattened());
+        match_replies(self.layout.requests.get(0).after(HEAD), record);
         self.frames.land(index, reply);
         Ok(())
     }

@@ -57,6 +57,7 @@ impl<F: Fabric> Client<F> {
     }
 
     /// Starts the timeouts of frames that wait for a send entry, which only the server's device can free.
+    #[cold]
     pub(super) fn start_timeouts_of_queued(&mut self) {
         let deadline = self.read_clock() + self.clock.timeout;
         for index in self.frames.indices() {
@@ -130,6 +131,7 @@ impl<F: Fabric> Client<F> {
         (!busy).then_some(now)
     }
 
+    #[cold]
     fn on_frame_alarm(&mut self, now: Instant) -> Result {
         while let Some(index) = self.frames.overdue(now) {
             let frame = self.frames[index];
@@ -186,12 +188,19 @@ impl<F: Fabric> Client<F> {
 
     /// Ends a public call: every frame that is out has its deadline, and the descriptor is right.
     pub(super) fn end_call(&mut self) {
+        if self.clock.untimed.is_some() || self.pace.watched {
+            self.set_alarms();
+        }
+    }
+
+    #[inline(never)]
+    fn set_alarms(&mut self) {
         if self.clock.untimed.is_some_and(|index| self.is_untimed(index)) {
             self.read_clock();
         }
         self.clock.untimed = None;
         if self.pace.watched {
-            let filled = self.filling.is_some_and(|draft| draft.requests > 0);
+            let filled = self.filling.as_ref().is_some_and(|draft| draft.requests > 0);
             let waits_for_poll = filled || self.frames.any_queued() && self.frames.replies.has_loans();
             let alarm = if waits_for_poll || self.has_completions() { Instant::AT_ONCE } else { self.alarm() };
             self.pace.set_descriptor(&mut self.fabric, alarm);

@@ -14,7 +14,7 @@ use crate::wire::{classic, handshake};
 use crate::{Error, Result};
 use core::net::SocketAddr;
 
-#[repr(u8)]
+#[repr(u8)] // A tag of its own is cheaper to test than one hidden in a field.
 pub enum Connection<F: Fabric> {
     /// There is none, for this reason.
     Ended(Error),
@@ -154,6 +154,7 @@ impl<F: Fabric> Client<F> {
     }
 
     /// Any state to ended. What is in flight fails.
+    #[cold]
     pub(super) fn fail(&mut self, cause: Error) {
         let cause = self.close_link(cause);
         self.connection = Connection::Ended(cause);
@@ -174,6 +175,7 @@ impl<F: Fabric> Client<F> {
     }
 
     /// Takes the step that a wish to close, or a waiting classic sum, calls for. True if it did.
+    #[cold]
     pub(super) fn advance(&mut self) -> bool {
         match self.connection {
             Connection::Classic(_) => return self.advance_classic(),
@@ -189,6 +191,7 @@ impl<F: Fabric> Client<F> {
         true
     }
 
+    #[cold]
     pub(super) fn on_event(&mut self, event: Event<F::Link>) {
         if let Connection::Resolving { link, .. } = &self.connection {
             self.device = self.fabric.link_device(&link.handle);
@@ -226,6 +229,7 @@ impl<F: Fabric> Client<F> {
         }
     }
 
+    #[cold]
     pub(super) fn on_connection_alarm(&mut self, now: Instant) {
         if now < self.connection.alarm() {
             return;

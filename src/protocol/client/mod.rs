@@ -171,7 +171,7 @@ impl<F: Fabric> Client<F> {
             reservation: None,
             tags,
             tags_a_frame: tags_a_frame(own),
-            cursor: Cursor::default(),
+            cursor: Cursor::USED_UP,
             connect_tag: None,
             disconnect_tag: None,
             deadline: None,

@@ -29,9 +29,7 @@ impl<F: Fabric> Client<F> {
             return Ok(());
         }
         let header = self.check_request(method, request.len(), room)?;
-        let draft = self.draft_with_room(header.length, header.room)?;
-        draft.payload(header.length).copy_from_slice(request);
-        draft.commit(header);
+        self.draft_with_room(header.length, header.room)?.append(header).copy_from_slice(request);
         self.queued(tag);
         Ok(())
     }
@@ -62,7 +60,7 @@ impl<F: Fabric> Client<F> {
         let header = self.check_request(method, size, room)?;
         self.reservation = None;
         if let Some(draft) = &mut self.filling {
-            draft.commit(header);
+            draft.append(header);
         }
         self.queued(tag);
         Ok(())
@@ -116,14 +114,20 @@ impl<F: Fabric> Client<F> {
     /// The filling frame if a record fits in it, or else a new one.
     fn draft_with_room(&mut self, size: usize, room: usize) -> Result<&mut Draft> {
         if !self.filling.as_ref().is_some_and(|draft| draft.fits(size, room)) {
-            self.seal_and_send();
-            self.filling = self.begin_frame(Owner::Poll);
-            if self.filling.is_none() {
-                self.end_submit();
-                self.check_open()?;
-            }
+            self.fill_next_frame()?;
         }
         self.filling.as_mut().ok_or(Error::Again)
+    }
+
+    #[inline(never)]
+    fn fill_next_frame(&mut self) -> Result {
+        self.seal_and_send();
+        self.filling = self.begin_frame(Owner::Poll);
+        if self.filling.is_none() {
+            self.end_submit();
+            self.check_open()?;
+        }
+        Ok(())
     }
 
     /// Starts a frame, if the connection and the window allow.
@@ -141,13 +145,18 @@ impl<F: Fabric> Client<F> {
         let Some(draft) = &self.filling else { return };
         let index = draft.frame;
         self.tags[index * self.tags_a_frame + draft.requests - 1] = tag;
-        if let Some(deadline) = self.deadline {
-            self.seal_and_send();
-            self.frames.set_deadline(index, Instant::now(&self.fabric) + deadline);
-        } else if draft.is_full() || draft.requests == self.tags_a_frame {
-            self.seal_and_send();
+        if self.deadline.is_some() || draft.is_full() || draft.requests == self.tags_a_frame {
+            self.send_filled(index);
         }
         self.end_submit();
+    }
+
+    #[inline(never)]
+    fn send_filled(&mut self, index: usize) {
+        self.seal_and_send();
+        if let Some(deadline) = self.deadline {
+            self.frames.set_deadline(index, Instant::now(&self.fabric) + deadline);
+        }
     }
 
     /// Ends a submit. A caller that flushes ends its run of them with a call that does this.

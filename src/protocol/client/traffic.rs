@@ -26,7 +26,7 @@ impl<F: Fabric> Client<F> {
             return self.frames.discard(draft.frame);
         }
         self.counters.requests += draft.requests as u64;
-        self.frames.queue(draft.frame, draft.length, draft.requests);
+        self.frames.queue(draft.frame, draft.length(), draft.requests);
     }
 
     /// Queues the filling frame, if there is one. A reservation lapses.
@@ -67,44 +67,43 @@ impl<F: Fabric> Client<F> {
     }
 
     fn post_queued(&mut self) -> Step {
-        loop {
-            let Connection::Open(link) = &mut self.connection else { return Ok(()) };
-            // This is ahead of need, so a frame's receive is seldom posted on its way out.
-            let can_receive = post_receives(&mut self.fabric, link, &mut self.frames)?;
-            if !self.frames.any_to_post() {
-                return Ok(());
-            }
-            if !link.has_room() {
-                self.start_timeouts_of_queued();
-                return Ok(());
-            }
-            let (index, work) = if let Some(index) = self.frames.take_cancel() {
-                let label = self.frames[index].label;
-                let notify = self.layout.cancels.get(label.buffer());
-                notify.claim().copy_from_slice(&label.cancel().0.to_le_bytes());
-                (index, Work { send: Some(notify), ..Work::default() })
-            } else if can_receive && let Some(index) = self.frames.launch() {
-                let (label, length) = (self.frames[index].label, self.frames[index].length as usize);
-                let frame = self.layout.requests.get(label.buffer()).first(length);
-                frame.part(0, HEAD).claim().copy_from_slice(&Head { label, length }.encode());
-                let address = self.remote.address.wrapping_add((label.buffer() * self.remote_stride) as u64);
-                let work = Work {
-                    write: Some((frame, Remote { address, ..self.remote })),
-                    immediate: self.agreed.immediate.then_some(label.0),
-                    send: (!self.agreed.immediate).then(|| frame.first(4)),
-                    ..Work::default()
-                };
-                (index, work)
-            } else {
-                return Ok(());
-            };
-            if link.post(&mut self.fabric, self.frames[index].label.buffer(), work)? {
+        let Connection::Open(link) = &mut self.connection else { return Ok(()) };
+        while link.has_room()
+            && let Some(index) = self.frames.take_cancel()
+        {
+            let label = self.frames[index].label;
+            let notify = self.layout.cancels.get(label.buffer());
+            notify.claim().copy_from_slice(&label.cancel().0.to_le_bytes());
+            if link.post(&mut self.fabric, label.buffer(), Work { send: Some(notify), ..Work::default() })? {
                 self.frames.device_reads(index);
             }
-            if work.write.is_some() {
-                self.launched(index);
-            }
         }
+        // Receives are posted ahead of need, so a frame seldom waits for one on its way out.
+        while let Connection::Open(link) = &mut self.connection
+            && post_receives(&mut self.fabric, link, &mut self.frames)?
+            && self.frames.any_queued()
+        {
+            if !link.has_room() {
+                self.start_timeouts_of_queued();
+                break;
+            }
+            let Some(index) = self.frames.launch() else { break };
+            let (label, length) = (self.frames[index].label, self.frames[index].length as usize);
+            let frame = self.layout.requests.get(label.buffer()).part(0, length);
+            frame.part(0, HEAD).claim().copy_from_slice(&Head { label, length }.encode());
+            let address = self.remote.address.wrapping_add((label.buffer() * self.remote_stride) as u64);
+            let write = Work { write: Some((frame, Remote { address, ..self.remote })), ..Work::default() };
+            let is_read_later = if self.agreed.immediate {
+                link.post(&mut self.fabric, label.buffer(), Work { immediate: Some(label.0), ..write })
+            } else {
+                link.post(&mut self.fabric, label.buffer(), Work { send: Some(frame.first(4)), ..write })
+            };
+            if is_read_later? {
+                self.frames.device_reads(index);
+            }
+            self.launched(index);
+        }
+        Ok(())
     }
 
     fn launched(&mut self, index: usize) {
@@ -129,7 +128,7 @@ impl<F: Fabric> Client<F> {
     }
 
     fn on_completion(&mut self, completion: Completion) -> Step {
-        let id = Id::from_bits(completion.id);
+        let id = Id(completion.id);
         let Connection::Open(link) = &mut self.connection else { return self.on_classic_completion(id, completion) };
         if !link.owns(id) {
             return Ok(());
@@ -154,16 +153,18 @@ impl<F: Fabric> Client<F> {
     /// Takes the `length` bytes that landed in a reply buffer.
     fn on_reply(&mut self, reply: usize, buffer: Span, length: usize) -> Step {
         const LENGTH: &Error = &Error::Protocol("a reply of the wrong length");
-        let mut bytes = buffer.get(0, length).ok_or(LENGTH)?.claim();
-        let label = Head::read(&bytes).filter(|head| head.length == length).ok_or(LENGTH)?.label;
+        let mut records = buffer.get(0, length).ok_or(LENGTH)?;
+        let head = records.take(HEAD).ok_or(LENGTH)?.claim();
+        let label = Head::read(&head).filter(|head| head.length == length).ok_or(LENGTH)?.label;
         let index = self.frames.awaiting(label.buffer()).filter(|&index| self.frames[index].label == label);
         let index = index.ok_or(&Error::Protocol("a reply to no request"))?;
         if let State::Flying { .. } = self.frames[index].state {
-            let requests = self.layout.requests.get(label.buffer()).first(self.frames[index].length as usize);
-            match_replies(&requests.after(HEAD).claim(), &mut bytes[HEAD..])
-                .ok_or(&Error::Protocol("a reply that does not match its requests"))?;
+            let requests =
+                self.layout.requests.get(label.buffer()).part(HEAD, self.frames[index].length as usize - HEAD);
+            match_replies(requests, records).ok_or(&Error::Protocol("a reply that does not match its requests"))?;
         }
         self.frames.land(index, reply);
+        self.clock.untimed.take_if(|&mut untimed| untimed == index);
         Ok(())
     }
 }

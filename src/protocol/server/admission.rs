@@ -102,6 +102,7 @@ impl<F: Fabric> Server<F> {
 
     /// A joining connection's turn: wipes the next piece of its buffers, so that it sees nothing of an
     /// earlier client, and after the last piece accepts it.
+    #[cold]
     pub(super) fn join(&mut self, slot: usize, handler: &mut impl Handler<F>) {
         let Some(session) = self.slots.get(slot) else { return };
         let Phase::Joining { wiped } = session.phase else { return };
@@ -133,6 +134,7 @@ impl<F: Fabric> Server<F> {
     }
 
     /// Ends the connection in `slot` now, if there is one. The slot stays held while keepers have its frames.
+    #[cold]
     pub(super) fn close(&mut self, slot: usize, cause: Error, handler: &mut impl Handler<F>) {
         let handover = self.handover;
         let ended = self.slots.vacate(slot, |Session { link, phase, connection, address, frames, .. }| {

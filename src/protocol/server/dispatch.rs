@@ -1,53 +1,61 @@
 //! Serving one frame: checking each of its requests, and having it answered.
 
+use super::frames::Frame;
+use super::handover::Gate;
 use super::incoming::{Incoming, Serving};
 use super::record::{DEFERRED, Record, SERVING};
 use super::session::{Phase, Session};
+use super::slots::Slots;
 use super::{Answer, Connection, Control, Handler, Server};
 use crate::Error;
 use crate::fabric::{Fabric, Span, Step};
 use crate::wire::classic;
 use crate::wire::frame::{self, HEAD, Head, Label, Request, Response, SUM, Status, record_size};
 
-impl<F: Fabric> Server<F> {
-    /// The session that is having its turn, unless a handler has disconnected it.
-    fn current(&mut self, slot: usize) -> Step<&mut Session<F>> {
-        self.slots.get(slot).filter(|session| session.is_live()).ok_or(&Error::Closed)
-    }
+/// The session that is having its turn, unless a handler has disconnected it.
+fn current<F: Fabric>(slots: &mut Slots<F>, slot: usize) -> Step<&mut Session<F>> {
+    slots.get(slot).filter(|session| session.is_live()).ok_or(&Error::Closed)
+}
 
+impl<F: Fabric> Server<F> {
     /// Serves the next frame of the connection in `slot`, and posts its reply if that is complete.
     pub(super) fn serve_frame(&mut self, slot: usize, handler: &mut impl Handler<F>) -> Step {
-        self.serial = self.serial.checked_add(1).unwrap_or(1);
-        let (serial, copy, in_place, handover) = (self.serial, self.copy, self.in_place, self.handover);
-        let session = self.current(slot)?;
-        let Some(buffer) = session.frames.begin(serial) else { return Ok(()) };
-        let (exposed, replies) = (session.requests.get(buffer), session.replies.get(buffer));
-        let frame =
-            Serving { connection: session.connection, serial, buffer, exposed, copy, in_place, replies, handover };
-        let (label, cancelled, classic) =
-            (session.frames[buffer].label, session.frames[buffer].cancelled, session.classic);
+        let Some(session) = self.slots.get(slot) else { return Ok(()) };
+        let Some(buffer) = session.frames.begin() else { return Ok(()) };
+        let Frame { serial, label, cancelled, .. } = session.frames[buffer];
+        let frame = Serving {
+            connection: session.connection,
+            serial,
+            buffer,
+            exposed: session.requests.get(buffer),
+            copy: self.copy,
+            in_place: self.in_place,
+            replies: session.replies.get(buffer),
+            handover: self.handover,
+        };
 
         self.counters.frames += 1;
-        let length = match (cancelled, classic) {
+        let length = match (cancelled, session.classic) {
             (true, _) => HEAD,
             (_, true) => self.serve_classic(&frame, handler)?,
             _ => self.serve_records(&frame, label, handler)?,
         };
 
-        let session = self.current(slot)?;
+        let session = current(&mut self.slots, slot)?;
         // Only a frame with gaps can have been kept, and the others need not touch their gate.
-        let has_gaps = session.frames[buffer].has_gaps;
-        let kept = has_gaps && handover.gate(slot, buffer).release();
-        session.frames.served(buffer, length, kept);
-        if has_gaps && !kept {
-            self.counters.request_errors += u64::from(handover.gate(slot, buffer).take_errors());
+        let gate = session.frames[buffer].has_gaps.then(|| self.handover.gate(slot, buffer));
+        let kept = gate.is_some_and(Gate::release);
+        if let Some(gate) = gate.filter(|_| !kept) {
+            self.counters.request_errors += u64::from(gate.take_errors());
         }
-        self.post_reply(slot)
+        session.frames.served(buffer, length, kept);
+        session.post_reply(&mut self.fabric, &self.handover, &mut self.counters)
     }
 
     /// Gives the length of the reply.
+    #[cold]
     fn serve_classic(&mut self, frame: &Serving, handler: &mut impl Handler<F>) -> Step<usize> {
-        let session = self.current(frame.connection.slot as usize)?;
+        let session = current(&mut self.slots, frame.connection.slot as usize)?;
         let (a, b) = classic::operands(frame.exposed.word(0).unwrap_or_default(), &session.classic_notify);
         frame.replies.part(0, 4).claim().copy_from_slice(&a.wrapping_add(b).to_be_bytes());
         self.counters.bytes_received += 8;
@@ -67,37 +75,34 @@ impl<F: Fabric> Server<F> {
             return Err(&Error::Protocol("a frame of an impossible length"));
         }
         self.counters.bytes_received += length as u64;
-        let source = if frame.in_place { frame.exposed } else { frame.copy }.first(length);
+        let source = frame.source().first(length);
         if !frame.in_place {
             frame.exposed.snapshot(&mut source.claim());
         }
 
-        let (mut asked, mut answered) = (HEAD, HEAD);
-        while asked < length {
-            let header = Request::decode(source.word(asked).ok_or(PAST)?);
-            let request = source.get(asked, record_size(header.length)).ok_or(PAST)?;
-            let record = (frame.replies.get(answered, record_size(header.room)))
-                .ok_or(&Error::Protocol("more room for replies than a frame has"))?;
+        frame.handover.gate(slot, frame.buffer).set_wanted(Some(frame.serial));
+        let (mut requests, mut replies) = (source.after(HEAD), frame.replies.after(HEAD));
+        while requests.size() > 0 {
+            let Request { method, length, room } = Request::decode(requests.word(0).ok_or(PAST)?);
+            let data = requests.take(record_size(length)).ok_or(PAST)?.part(HEAD, length);
+            let record =
+                replies.get(0, record_size(room)).ok_or(&Error::Protocol("more room for replies than a frame has"))?;
+            let room = record.part(HEAD, room);
+            let session = current(&mut self.slots, slot)?;
             // A client that cannot be told of a drain has the rest of this frame served.
-            let session = self.current(slot)?;
-            let response = if session.phase == Phase::Draining && session.agreed.extended {
+            let response = if matches!(session.phase, Phase::Draining) && session.agreed.extended {
                 Some(Response { status: Status::NOT_SERVED, length: 0 })
-            } else if header.method == SUM {
-                let (pairs, sums) = (request.part(HEAD, header.length), record.part(HEAD, header.room));
-                Some(self.add(frame.connection, pairs, sums, handler)?)
+            } else if method == SUM {
+                Some(self.add(frame.connection, data, room, handler)?)
             } else {
-                self.call(Incoming { frame, header, asked, answered }, handler)?
+                self.call(Incoming { frame, method, data, room }, Record::new(record), handler)?
             };
-            asked += request.size();
-            answered += match response {
-                Some(response) => {
-                    frame::enclose(&mut record.claim(), response.encode(), response.length);
-                    record_size(response.length)
-                }
-                None => record.size(),
-            };
+            if let Some(response) = response {
+                frame::enclose(&mut record.claim(), response.encode(), response.length);
+            }
+            replies = replies.after(response.map_or(record.size(), |response| record_size(response.length)));
         }
-        Ok(answered)
+        Ok(replies.offset_in(frame.replies))
     }
 
     fn add(
@@ -121,12 +126,10 @@ impl<F: Fabric> Server<F> {
     }
 
     /// Gives the header of the reply, or none if that comes later.
-    fn call(&mut self, request: Incoming<'_>, handler: &mut impl Handler<F>) -> Step<Option<Response>> {
-        let Incoming { frame, header: Request { room, .. }, answered, .. } = request;
-        let slot = frame.connection.slot as usize;
-        let record = Record::at(frame.replies, answered).ok_or(&Error::Broken)?;
+    fn call(&mut self, request: Incoming<'_>, record: Record, handler: &mut impl Handler<F>) -> Step<Option<Response>> {
+        let (frame, room) = (request.frame, request.room.size());
+        let end = request.room.offset_in(frame.replies) - HEAD + record_size(room);
         record.set_stamp(SERVING);
-        frame.handover.gate(slot, frame.buffer).set_wanted(Some(frame.serial));
         self.counters.requests += 1;
 
         let answer = handler.incoming(Control(self), request);
@@ -140,7 +143,7 @@ impl<F: Fabric> Server<F> {
         if !was_kept {
             record.set_header(Response { status: DEFERRED, length: room });
         }
-        self.current(slot)?.frames.postpone(frame.buffer, answered + record_size(room), !was_kept);
+        current(&mut self.slots, frame.connection.slot as usize)?.frames.postpone(frame.buffer, end, !was_kept);
         Ok(None)
     }
 }

@@ -29,7 +29,7 @@ pub enum State {
 pub struct Frame {
     pub state: State,
     pub label: Label,
-    /// Names it in tickets: the number of frames that the whole server had begun.
+    /// Names it in tickets; never 0.
     pub serial: u32,
     /// The end of its reply's last record, once it is served. Before that, of the last deferred one.
     pub length: u32,
@@ -70,6 +70,7 @@ pub struct Frames {
     ready: List,
     /// The serial number that the client's next label must have.
     next_label: u32,
+    last_serial: u32,
     /// Frames that are serving, waiting or ready.
     unanswered: usize,
 }
@@ -84,9 +85,11 @@ impl core::ops::Index<usize> for Frames {
 
 impl Frames {
     /// Starts a connection with `count` free frames.
-    pub fn new(mut table: Table<Frame>, count: usize) -> Self {
+    pub fn new(mut table: Table<Frame>, count: usize, generation: u32) -> Self {
         table.refill(FREE, count);
-        Self { table, notified: List::EMPTY, ready: List::EMPTY, next_label: 0, unanswered: 0 }
+        // Connections start far apart, so a ticket that is given another's name still matches nothing.
+        let last_serial = generation.wrapping_mul(0x9e37_79b1);
+        Self { table, notified: List::EMPTY, ready: List::EMPTY, next_label: 0, last_serial, unanswered: 0 }
     }
 
     pub fn into_table(self) -> Table<Frame> {
@@ -132,9 +135,11 @@ impl Frames {
     }
 
     /// Notified to serving, for the [`Self::servable`] frame.
-    pub fn begin(&mut self, serial: u32) -> Option<usize> {
+    pub fn begin(&mut self) -> Option<usize> {
         let buffer = self.notified.pop_front(&mut self.table)?;
-        (self.table[buffer].state, self.table[buffer].serial) = (State::Serving, serial);
+        self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
+        let frame = &mut self.table[buffer];
+        (frame.state, frame.serial) = (State::Serving, self.last_serial);
         self.unanswered += 1;
         Some(buffer)
     }
@@ -216,9 +221,9 @@ mod tests {
     const LABEL: Label = Label(1);
 
     fn serving() -> Frames {
-        let mut frames = Frames::new(Table::new(&mut crate::memory::for_test(256), 2).unwrap(), 2);
+        let mut frames = Frames::new(Table::new(&mut crate::memory::for_test(256), 2).unwrap(), 2, 0);
         frames.notify(LABEL).unwrap();
-        assert_eq!(frames.begin(7), Some(1));
+        assert_eq!(frames.begin(), Some(1));
         frames
     }
 
@@ -241,7 +246,7 @@ mod tests {
             frames.served(1, 32, kept);
             assert!(!frames.cancel(Label::new(1, 1)) && frames.cancel(LABEL));
             assert_eq!(frames.any_ready(), !kept);
-            assert!(frames.open_to_replies(1, 7).is_none());
+            assert!(frames.open_to_replies(1, 1).is_none());
         }
     }
 

@@ -15,9 +15,9 @@ use crate::{Error, Result};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-/// In place of a gate's index, at the top of the stack: it is empty, and the server may be asleep.
-const EMPTY: u32 = u32::MAX;
-const ASLEEP: u32 = u32::MAX - 1;
+/// The top of the stack is a gate's index or `EMPTY`, and has this bit while the server may be asleep.
+const ASLEEP: u32 = 1 << 31;
+const EMPTY: u32 = ASLEEP - 1;
 
 pub struct Gate {
     holds: AtomicU32,
@@ -73,8 +73,9 @@ impl Handover {
         })
     }
 
-    /// Answers a kept request whose reply is in place, from any thread. Calls `wake` if the server may be asleep.
-    pub fn finish(&self, ticket: Ticket, status: Status, length: usize, wake: impl FnOnce()) -> Result {
+    /// Answers a kept request whose reply is in place, from any thread. Calls `wake` if the server may
+    /// be asleep. Without one, the next thread that has one does.
+    pub fn finish(&self, ticket: Ticket, status: Status, length: usize, wake: Option<impl FnOnce()>) -> Result {
         const NOT_KEPT: Error = Error::State("the request was never kept, or is finished; finish each kept one once");
         let (index, gate) = self.gate_of(ticket).ok_or(NOT_KEPT)?;
         gate.holds.fetch_update(Acquire, Relaxed, |holds| (holds > 0).then(|| holds + 1)).map_err(|_| NOT_KEPT)?;
@@ -86,12 +87,13 @@ impl Handover {
         answered.unwrap_or(Err(NOT_KEPT))
     }
 
-    fn give_back(&self, index: usize, gate: &Gate, wake: impl FnOnce()) {
-        let push = |top| {
-            gate.below.store(top, Relaxed);
-            Some(index as u32)
+    fn give_back(&self, index: usize, gate: &Gate, wake: Option<impl FnOnce()>) {
+        let push = |top: u32| {
+            gate.below.store(top & !ASLEEP, Relaxed);
+            Some(if wake.is_some() { index as u32 } else { index as u32 | top & ASLEEP })
         };
-        if self.gates.head().fetch_update(Release, Relaxed, push) == Ok(ASLEEP) {
+        let (Ok(top) | Err(top)) = self.gates.head().fetch_update(Release, Relaxed, push);
+        if let Some(wake) = wake.filter(|_| top & ASLEEP != 0) {
             wake();
         }
     }
@@ -113,10 +115,10 @@ impl Handover {
     /// Takes every frame that has been given back, and gives `each` its slot, its buffer, and the number
     /// of its requests that failed. True if there was one.
     pub fn take_returned(&self, mut each: impl FnMut(usize, usize, u32)) -> bool {
-        if self.gates.head().load(Relaxed) >= ASLEEP {
+        if self.gates.head().load(Relaxed) & !ASLEEP == EMPTY {
             return false;
         }
-        let mut index = self.gates.head().swap(EMPTY, Acquire) as usize;
+        let mut index = (self.gates.head().swap(EMPTY, Acquire) & !ASLEEP) as usize;
         while let Some(gate) = self.gates.get(index) {
             let below = gate.below.load(Relaxed);
             each(index / self.gates_a_slot, index % self.gates_a_slot, gate.take_errors());
@@ -128,7 +130,7 @@ impl Handover {
     /// Has the next frame that is given back wake the server. False if one is there already.
     pub fn may_sleep(&self) -> bool {
         let top = self.gates.head();
-        top.load(Relaxed) == ASLEEP || top.compare_exchange(EMPTY, ASLEEP, Relaxed, Relaxed).is_ok()
+        top.load(Relaxed) == EMPTY | ASLEEP || top.compare_exchange(EMPTY, EMPTY | ASLEEP, Relaxed, Relaxed).is_ok()
     }
 }
 
@@ -153,7 +155,7 @@ impl Gate {
     /// Gives the gate to a new connection, whose frame has `replies` as its reply buffer.
     pub fn assign(&self, generation: u32, replies: Span) {
         self.generation.store(generation, Relaxed);
-        self.start.store((replies.start().addr() - self.pages.start().addr()) as u32, Relaxed);
+        self.start.store(replies.offset_in(self.pages) as u32, Relaxed);
         self.size.store(replies.size() as u32, Relaxed);
     }
 

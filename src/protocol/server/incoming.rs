@@ -6,7 +6,7 @@ use super::{Call, Connection, Ticket};
 use crate::Result;
 use crate::fabric::Span;
 use crate::memory::Exposed;
-use crate::wire::frame::{HEAD, Request, Response, Status};
+use crate::wire::frame::{HEAD, Response, Status};
 
 /// The frame that is being served.
 pub(super) struct Serving {
@@ -22,25 +22,32 @@ pub(super) struct Serving {
     pub handover: Handover,
 }
 
+impl Serving {
+    /// The buffer that requests are read from.
+    pub fn source(&self) -> Span {
+        if self.in_place { self.exposed } else { self.copy }
+    }
+}
+
 /// A request as [`Handler::incoming`](crate::Handler::incoming) gets it: not yet bound to be answered
 /// within the handler, and with `in_place` not yet copied.
 pub struct Incoming<'a> {
     pub(super) frame: &'a Serving,
-    pub(super) header: Request,
-    /// Where its records start, in the frame and in the reply.
-    pub(super) asked: usize,
-    pub(super) answered: usize,
+    pub(super) method: u16,
+    /// The request's bytes in the frame that is being read, and the room for its reply.
+    pub(super) data: Span,
+    pub(super) room: Span,
 }
 
 impl<'a> Incoming<'a> {
     /// For [`Server::reply`](crate::Server::reply), after [`Answer::Later`](crate::Answer::Later).
     pub fn ticket(&self) -> Ticket {
-        Ticket::new(self.frame.connection, self.frame.serial, self.frame.buffer, self.answered)
+        Ticket::new(self.frame.connection, self.frame.serial, self.frame.buffer, self.reply_offset())
     }
 
     /// What the client wants; never [`SUM`](crate::SUM).
     pub fn method(&self) -> u16 {
-        self.header.method
+        self.method
     }
 
     /// The request, where the client wrote it.
@@ -50,7 +57,7 @@ impl<'a> Incoming<'a> {
 
     /// Registered memory for the reply, as large as the client takes, aligned to 8 bytes.
     pub fn reply(&mut self) -> &mut [u8] {
-        self.reply_span().claim().into_mut()
+        self.room.claim().into_mut()
     }
 
     /// The request with a private copy of its bytes. With `in_place`, this makes the copy.
@@ -59,7 +66,7 @@ impl<'a> Incoming<'a> {
         if self.frame.in_place {
             self.payload_in(self.frame.exposed).snapshot(&mut copy);
         }
-        let reply = self.reply_span().claim().into_mut();
+        let reply = self.room.claim().into_mut();
         Call { ticket: self.ticket(), method: self.method(), request: copy.into_ref(), reply }
     }
 
@@ -68,25 +75,27 @@ impl<'a> Incoming<'a> {
     pub fn keep(self) -> Kept {
         let Serving { connection, serial, buffer, exposed, replies, handover, .. } = *self.frame;
         handover.gate(connection.slot as usize, buffer).hold(serial);
-        if let Some(record) = Record::at(replies, self.answered) {
-            record.set_header(Response { status: KEPT, length: self.header.room });
+        if let Some(record) = Record::at(replies, self.reply_offset()) {
+            record.set_header(Response { status: KEPT, length: self.room.size() });
         }
-        let (request, reply) = (self.payload_in(exposed), self.reply_span());
+        let (request, reply) = (self.payload_in(exposed), self.room);
         Kept { ticket: self.ticket(), method: self.method(), request, reply, handover }
     }
 
+    /// Where the record of the reply starts in the reply buffer.
+    fn reply_offset(&self) -> usize {
+        self.room.offset_in(self.frame.replies) - HEAD
+    }
+
+    /// The request's place in the client's own bytes, or in the private buffer.
     fn payload_in(&self, frame: Span) -> Span {
-        frame.part(self.asked + HEAD, self.header.length)
+        frame.part(self.data.offset_in(self.frame.source()), self.data.size())
     }
 
-    /// The private copy, or with `in_place` the client's own bytes.
+    /// The request's bytes and the room for its reply, as a C handler gets them.
     #[cfg(feature = "verbs")]
-    pub(crate) fn data_span(&self) -> Span {
-        self.payload_in(if self.frame.in_place { self.frame.exposed } else { self.frame.copy })
-    }
-
-    pub(crate) fn reply_span(&self) -> Span {
-        self.frame.replies.part(self.answered + HEAD, self.header.room)
+    pub(crate) fn spans(&self) -> (Span, Span) {
+        (self.data, self.room)
     }
 }
 
@@ -163,13 +172,13 @@ impl Kept {
     /// big fails the request and this call.
     pub fn finish(self, status: Status, length: usize, wake: impl FnOnce()) -> Result {
         let kept = core::mem::ManuallyDrop::new(self);
-        kept.handover.finish(kept.ticket, status, length, wake)
+        kept.handover.finish(kept.ticket, status, length, Some(wake))
     }
 }
 
 impl Drop for Kept {
     fn drop(&mut self) {
         // Nobody is left to learn that the client has gone.
-        let _ = self.handover.finish(self.ticket, Status::FAILED, 0, || {});
+        let _ = self.handover.finish(self.ticket, Status::FAILED, 0, None::<fn()>);
     }
 }

@@ -93,6 +93,8 @@ pub struct Server<F: Fabric> {
     handover: Handover,
     /// The slot that had the last turn, while it has more to do and is not yet back in the line.
     last_served: Option<usize>,
+    /// Whether its step is running, or was cut short by a handler's panic.
+    in_step: bool,
     /// Whether the last turn may have left events unread.
     unread_events: bool,
 
@@ -107,8 +109,6 @@ pub struct Server<F: Fabric> {
     queues: Queues,
     timeout: Duration,
     next_check: Instant,
-    /// The serial number of the last frame served; never 0.
-    serial: u32,
     counters: Counters,
 }
 
@@ -151,6 +151,7 @@ impl<F: Fabric> Server<F> {
             handover: Handover::new(&mut memory, clients, own.frames)?,
             slots: Slots::new(&mut memory, clients, own.frames)?,
             last_served: None,
+            in_step: false,
             unread_events: false,
             pages,
             slot_bytes,
@@ -160,7 +161,6 @@ impl<F: Fabric> Server<F> {
             queues: queues(own, options.clients),
             timeout: Duration::from_millis(options.timeout_ms),
             next_check: Instant::NEVER,
-            serial: 0,
             counters: Counters::default(),
         })
     }
@@ -264,7 +264,7 @@ impl<F: Fabric> Server<F> {
         session.frames.replied(buffer);
         self.counters.request_errors += u64::from(response.status != Status::OK);
 
-        if let Err(&cause) = self.post_reply(slot) {
+        if let Err(&cause) = session.post_reply(&mut self.fabric, &self.handover, &mut self.counters) {
             self.fail(slot, cause);
             self.end_call();
             return Err(Error::Gone);
@@ -292,7 +292,7 @@ impl<F: Fabric> Server<F> {
 
     /// Drops every client now, and tells `handler`.
     pub fn disconnect_all(&mut self, handler: &mut impl Handler<F>) {
-        self.last_served = None;
+        (self.last_served, self.in_step) = (None, false);
         while self.slots.next_in_line().is_some() {}
         self.slots.indices().for_each(|slot| self.close(slot, Error::Closed, handler));
     }

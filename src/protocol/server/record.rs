@@ -27,6 +27,11 @@ const STAMP: usize = 2;
 pub struct Record(Span);
 
 impl Record {
+    /// The record in `span`, which is aligned, and has a header and the room.
+    pub fn new(span: Span) -> Self {
+        Self(span)
+    }
+
     /// The record `offset` bytes into a reply buffer, if one can start there.
     pub fn at(buffer: Span, offset: usize) -> Option<Self> {
         let rest = buffer.after(offset);

@@ -7,7 +7,7 @@
 
 use super::session::{Phase, Task};
 use super::{Handler, Server, Stage};
-use crate::fabric::{Event, Fabric, LISTENER, Step};
+use crate::fabric::{Event, Fabric, LISTENER};
 use crate::protocol::link::Id;
 use crate::protocol::pulse::{CHECKS, Patience, Pulse};
 use crate::protocol::time::Instant;
@@ -34,13 +34,17 @@ impl<F: Fabric> Server<F> {
     pub(super) fn turn(&mut self, handler: &mut impl Handler<F>) -> Result<Turn> {
         let mut busy = self.take_completions() | self.take_returned();
         if let Some(slot) = self.last_served.take() {
+            if core::mem::take(&mut self.in_step) {
+                self.fail(slot, Error::State("the handler panicked while it served this client; see its message"));
+            }
             self.slots.wake(slot);
         }
         if let Some(slot) = self.slots.next_in_line() {
             // It stays out of the line until those who came during its step are in.
-            self.last_served = Some(slot);
+            (self.last_served, self.in_step) = (Some(slot), true);
             self.step(slot, handler);
             self.last_served = self.slots.get(slot).and_then(|session| session.task()).map(|_| slot);
+            self.in_step = false;
             busy = true;
         }
 
@@ -78,7 +82,7 @@ impl<F: Fabric> Server<F> {
         let Some(session) = self.slots.get(slot) else { return };
         let result = match session.task() {
             Some(Task::Serve) => self.serve_frame(slot, handler),
-            Some(Task::Reply) => self.post_reply(slot),
+            Some(Task::Reply) => session.post_reply(&mut self.fabric, &self.handover, &mut self.counters),
             Some(Task::Probe) => session.link.probe(&mut self.fabric, session.local),
             Some(Task::Goodbye) => session.post_goodbye(&mut self.fabric),
             Some(Task::Join) => return self.join(slot, handler),
@@ -88,13 +92,6 @@ impl<F: Fabric> Server<F> {
         if let Err(&cause) = result {
             self.fail(slot, cause);
         }
-    }
-
-    pub(super) fn post_reply(&mut self, slot: usize) -> Step {
-        if let Some(session) = self.slots.get(slot) {
-            self.counters.bytes_sent += session.post_reply(&mut self.fabric, &self.handover)? as u64;
-        }
-        Ok(())
     }
 
     /// Has the connection in `slot` closed at its next turn.
@@ -116,15 +113,15 @@ impl<F: Fabric> Server<F> {
     fn take_completions(&mut self) -> bool {
         let mut any = false;
         while let Some(completion) = self.fabric.completion() {
-            let id = Id::from_bits(completion.id);
-            if let Some(session) = self.slots.get(id.slot.into())
+            let id = Id(completion.id);
+            if let Some(session) = self.slots.get(id.slot().into())
                 && session.link.owns(id)
                 && session.is_live()
             {
                 if let Err(&cause) = session.on_completion(id, completion, &self.handover) {
                     session.fail(cause);
                 }
-                self.wake(id.slot.into());
+                self.wake(id.slot().into());
             }
             any = true;
         }
@@ -156,6 +153,7 @@ impl<F: Fabric> Server<F> {
         Ok(true)
     }
 
+    #[cold]
     fn on_event(&mut self, slot: u16, event: Event<F::Link>, handler: &mut impl Handler<F>) -> Result {
         match (slot, event, self.stage) {
             (_, Event::Request(link, address, private), _) => self.on_request(link, address, &private, handler),
@@ -185,6 +183,7 @@ impl<F: Fabric> Server<F> {
     }
 
     /// Counts a check of every client. A classic one cannot be probed, so its silence alone ends it.
+    #[cold]
     fn check_pulses(&mut self) {
         self.next_check = Instant::NEVER;
         for slot in self.slots.indices() {
@@ -204,6 +203,7 @@ impl<F: Fabric> Server<F> {
     }
 
     /// Ends the drain if nothing is left, or if it is too `late`. True if it did.
+    #[cold]
     fn advance_drain(&mut self, late: bool, handler: &mut impl Handler<F>) -> bool {
         let is_over = late || !self.slots.any_taken() && !self.slots.any_held();
         if is_over {

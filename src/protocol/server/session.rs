@@ -4,13 +4,13 @@ use super::Connection;
 use super::frames::{Frame, Frames};
 use super::handover::Handover;
 use super::record::close_gaps;
-use crate::Error;
 use crate::fabric::{Completion, Fabric, Span, Step, Work};
 use crate::memory::{Buffers, LINE, Table};
 use crate::protocol::link::{Done, Id, Link, empty_write};
 use crate::protocol::pulse::Pulse;
 use crate::wire::agreement::Agreement;
 use crate::wire::frame::{HEAD, Head, Label};
+use crate::{Counters, Error};
 use core::net::SocketAddr;
 
 /// The size of a notify that comes as a send.
@@ -20,7 +20,7 @@ const NOTIFY: usize = 4;
 const CLASSIC_BUFFER: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-#[repr(u8)]
+#[repr(u8)] // A tag of its own is cheaper to test than one hidden in the error.
 pub enum Phase {
     /// Admitted, and not yet accepted. So many bytes of its buffers have been wiped.
     Joining {
@@ -120,7 +120,7 @@ impl<F: Fabric> Session<F> {
             local: local.first(bytes(agreed).1),
             requests: Buffers::new(exposed, request_size, request_size, agreed.frames),
             replies: Buffers::new(local, agreed.reply_frame(), reply_stride(agreed), agreed.frames),
-            frames: Frames::new(table, agreed.frames),
+            frames: Frames::new(table, agreed.frames, connection.generation),
             notifies: Ring { buffers: notifies, next_posted: 0, next_completed: 0, unposted: count },
             classic_notify: heapless::Vec::new(),
         }
@@ -153,7 +153,7 @@ impl<F: Fabric> Session<F> {
     pub fn task(&self) -> Option<Task> {
         match self.phase {
             Phase::Open | Phase::Draining if self.frames.any_ready() && self.link.has_room() => Some(Task::Reply),
-            Phase::Open | Phase::Draining if self.link.pulse == Pulse::ProbeDue => Some(Task::Probe),
+            Phase::Open | Phase::Draining if matches!(self.link.pulse, Pulse::ProbeDue) => Some(Task::Probe),
             Phase::Open => self.frames.servable().map(|_| Task::Serve),
             Phase::Draining if !self.frames.any_unanswered() => self.link.has_room().then_some(Task::Goodbye),
             // Only a client with the extension understands that a request was not served.
@@ -212,12 +212,12 @@ impl<F: Fabric> Session<F> {
         }
     }
 
-    /// Posts the oldest reply that is ready, if the send queue has room. Gives its size.
-    pub fn post_reply(&mut self, fabric: &mut F, handover: &Handover) -> Step<usize> {
+    /// Posts the oldest reply that is ready, if the send queue has room.
+    pub fn post_reply(&mut self, fabric: &mut F, handover: &Handover, counters: &mut Counters) -> Step {
         if !self.link.has_room() {
-            return Ok(0);
+            return Ok(());
         }
-        let Some(buffer) = self.frames.take_ready() else { return Ok(0) };
+        let Some(buffer) = self.frames.take_ready() else { return Ok(()) };
         let frame = &self.frames[buffer];
         // The client drops the reply to a cancelled frame, so a head is enough.
         let mut reply = self.replies.get(buffer).first(if frame.cancelled { HEAD } else { frame.length as usize });
@@ -231,8 +231,8 @@ impl<F: Fabric> Session<F> {
             self.frames.set_sending(buffer, true);
         }
         handover.gate(self.slot(), buffer).set_wanted(None);
-        self.post_receives(fabric)?;
-        Ok(reply.size())
+        counters.bytes_sent += reply.size() as u64;
+        self.post_receives(fabric)
     }
 
     /// Posts a send of no bytes. A client without the extension gets a probe in its place, whose

@@ -8,7 +8,7 @@ use crate::{Fabric, Result};
 
 /// What is in a slot. The table for its frames passes from one state to the next.
 #[allow(clippy::large_enum_variant, reason = "every slot needs room for a session")]
-#[repr(u8)]
+#[repr(u8)] // A tag of its own is cheaper to test than one hidden in a field.
 enum Tenant<F: Fabric> {
     Vacant(Table<Frame>),
     Taken(Session<F>),
