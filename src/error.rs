@@ -132,6 +132,8 @@ pub enum Error {
     },
     /// The peer went silent on a connection whose packets, of this size, need jumbo frames.
     LargePackets(u16),
+    /// On such a connection the server's device took the request, and no reply came.
+    LargeReply(u16),
 }
 
 impl Error {
@@ -197,6 +199,7 @@ impl fmt::Display for Error {
             Self::DescriptorClosed => "the process closed a descriptor that librdmacm keeps for its device; close descriptors only before the first use of RDMA, or exec",
             Self::Exhausted(call) => return write!(f, "the device or the kernel has no room for another connection ({call}); close some, and check `rdma resource` and `ibv_devinfo -v`"),
             Self::QueueLimit { need, limit } => return write!(f, "the options need {need} queue entries a connection and the device has {limit}; use fewer frames"),
+            Self::LargeReply(size) => return write!(f, "no answer in time, although the server's device took the request; look for a slow handler or a stopped server, or an MTU on the way back that is too small for packets of {size} bytes"),
             Self::LargePackets(size) => return write!(f, "no answer in time; check that the peer runs, and that its MTU and every switch's carry this end's packets of {size} bytes"),
         })
     }

@@ -98,7 +98,9 @@ pub(super) fn code(result: Result) -> c_int {
         Error::DeviceLimit { .. } | Error::QueueLimit { .. } | Error::Exhausted(_) => SUMRDMA_DEVICE_LIMIT,
         Error::Descriptors | Error::System(..) | Error::Broken | Error::Flushed => SUMRDMA_SYSTEM,
         Error::NoRights | Error::Credentials | Error::DescriptorClosed | Error::Unregistrable(_) => SUMRDMA_SYSTEM,
-        Error::Timeout | Error::LargePackets(_) | Error::Unanswered | Error::PeerLost => SUMRDMA_TIMEOUT,
+        Error::Timeout | Error::LargePackets(_) | Error::LargeReply(_) | Error::Unanswered | Error::PeerLost => {
+            SUMRDMA_TIMEOUT
+        }
         Error::Disconnected | Error::Closed => SUMRDMA_DISCONNECTED,
         Error::Protocol(_) => SUMRDMA_PROTOCOL,
         Error::Classic => SUMRDMA_CLASSIC_SERVER,

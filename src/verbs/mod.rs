@@ -137,6 +137,7 @@ impl Verbs {
             _ if !link.connected || cause.is_goodbye() || cause == Error::DeviceLost => cause,
             _ if link.id.is_port_down() => Error::LinkDown,
             Error::Timeout | Error::PeerLost if packets > ORDINARY_PACKETS => Error::LargePackets(packets),
+            Error::Unanswered if packets > ORDINARY_PACKETS => Error::LargeReply(packets),
             _ => cause,
         }
     }

@@ -58,7 +58,9 @@ static void the_mtu_shrinks_unseen(void)
     OK(add_many(client));
     on_peer("ip link set eth0 mtu 1500");
     EQUAL(add_many(client), SUMRDMA_TIMEOUT);
-    SAYS(sumrdma_client_error(client), "its MTU and every switch's carry this end's packets of 4096 bytes");
+    /* Either the request or the reply is lost, depending on whether the interface drops what it receives. */
+    SAYS(sumrdma_client_error(client), "MTU");
+    SAYS(sumrdma_client_error(client), "packets of 4096 bytes");
 }
 
 TEST(jumbo_packets_that_get_lost_are_named)
