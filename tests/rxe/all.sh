@@ -13,7 +13,7 @@ tests/rxe/unwind.sh || status=1
 tests/vendors/run quick || status=1
 # One CPU: on a busy host, waking the other emulated CPU can take milliseconds for each request.
 taskset -c 0 build/tests/allocations allocations/ || status=1
-build/tests/api deadlines/on_roce_ copies/ signals/ giving_up/quick_ workers/quick_ fairness/ || status=1
+build/tests/api deadlines/on_roce_ copies/ signals/ giving_up/quick_ workers/quick_ fairness/ guide/ || status=1
 build/tests/stack stack/ || status=1
 tests/rxe/examples.sh block_store_copies || status=1
 build/tests/api classic/on_roce_ bad_clients/ bad_servers/ process/ load/ hosts/ addresses/ devices/ || status=1
