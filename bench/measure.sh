@@ -1,6 +1,7 @@
 #!/bin/bash
 # Measure on the RDMA address $ADDR, with the client on CPU 0 and the server on CPU 1. Prints lines of
 # "round kind microseconds [99th percentile]"; the kinds of one round ran next to each other.
+# Lines of "took kind seconds" tell how much of the run went to each of the other projects' tools.
 set -uo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 rounds=${ROUNDS:-15} work=$(mktemp -d); trap 'rm -r "$work"' EXIT
@@ -16,7 +17,7 @@ listening() { [[ $(rdma resource show cm_id | grep LISTEN; ss -ltnp) =~ pid[=\ ]
 
 # peer KIND AWK SERVER... -- CLIENT...: run another project's benchmark, and read its client's output.
 peer() {
-    local kind=$1 reader=$2 server=() pid
+    local kind=$1 reader=$2 server=() pid start=$SECONDS
     shift 2
     until [ "$1" = -- ]; do server+=("$1"); shift; done
     taskset -c 1 "${server[@]}" &>"$work/server" & pid=$!
@@ -27,6 +28,7 @@ peer() {
         echo "failed $kind $(tail -n 1 "$work/client")"
     fi
     { kill $pid; wait $pid; } 2>/dev/null
+    echo "took $kind $((SECONDS - start))"
 }
 
 # Our figures for a round of peers: the means of a few rounds of our own, after one to warm up.

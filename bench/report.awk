@@ -3,7 +3,7 @@
 # With fewer, even the least and the greatest do not hold the median with 95% confidence.
 BEGIN {FEWEST_ROUNDS = 6}
 
-$1 == "machine" {next}
+$1 == "machine" || $1 == "took" {next}
 $1 == "calls" {calls = sprintf("While spinning, %d sums took %d writes (the post of rxe), %d checks for events in under %d ms, and %d other system calls, both ends together.", $2, $3, $4, $6, $5); next}
 $1 == "failed" {kind = $2; $1 = $2 = ""; failures[kind]++; reason[kind] = $0; next}
 $3 + 0 > 0 {
