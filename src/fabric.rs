@@ -29,6 +29,9 @@ pub struct Queues {
     pub sends: u32,
     /// Receive entries a link.
     pub receives: u32,
+    /// Whether smaller queues would do. A listener on several devices then fails unless every one has
+    /// room for these, and is asked again.
+    pub can_shrink: bool,
 }
 
 /// What the device gave a link.

@@ -106,8 +106,8 @@ pub unsafe extern "C" fn sumrdma_client_error(client: *mut sumrdma_client) -> *c
 
 /// Connects to "HOST", "HOST:PORT" or "[IPv6]:PORT", within the timeout. The port is 20000 by
 /// default. A name first takes as long as the system's resolver does. Up to eight of its addresses are
-/// tried in turn, each within the timeout. The time that this process takes to load its drivers does
-/// not count.
+/// tried in turn, each within the timeout. That starts again when the request leaves, so the
+/// time that this process takes to load its drivers and to find the route is not the server's.
 ///
 /// When a connection fails, everything in flight fails, and so does each later request, with the
 /// same result. Poll what you had submitted; then you can connect again.

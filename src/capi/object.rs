@@ -4,6 +4,7 @@ use super::line::{Line, explain};
 use super::options::{self, sumrdma_options};
 use super::pointers::NULL;
 use super::results::code;
+use crate::verbs::Uncancelled;
 use crate::{Error, Memory, Options, Result, lookup, page_size};
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
@@ -119,6 +120,8 @@ impl<T: Kind> Object<T> {
     /// # Safety
     /// `object` came from `find`, and nothing borrows it.
     pub unsafe fn close(object: *mut Self) {
+        // A client may wait here, and could not be closed a second time.
+        let _uncancelled = Uncancelled::begin();
         // SAFETY: by the contract.
         unsafe {
             (*object).magic = 0;

@@ -120,7 +120,7 @@ pub unsafe extern "C" fn sumrdma_submit(
 /// as sumrdma_submit does, and always with a classic server.
 ///
 /// The reservation lapses at this client's next reserve, submit, flush, poll, blocking call,
-/// sumrdma_set_deadline, disconnect or close, even one that fails, and when a call finds that the
+/// sumrdma_set_deadline, disconnect or close, perhaps even one that fails, and when a call finds that the
 /// connection has failed. The memory is then no longer yours, nothing is sent, no completion follows, and
 /// the room is used again. Between calls the memory is always valid, whatever happens to the connection.
 #[unsafe(no_mangle)]

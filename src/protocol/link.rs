@@ -163,3 +163,8 @@ impl<F: Fabric> Link<F> {
 pub fn empty_write(local: Span) -> Work {
     Work { write: Some((local.first(0), Remote { address: 1, key: 1 })), ..Work::default() }
 }
+
+/// A send of nothing, which is a client's hello and a server's goodbye.
+pub fn empty_send(local: Span) -> Work {
+    Work { send: Some(local.first(0)), ..Work::default() }
+}

@@ -85,6 +85,9 @@ impl Verbs {
         }
         if result.is_err() && !self.listeners.is_empty() {
             self.listeners.clear();
+            if result != Err(Error::Forked) {
+                self.end_watch();
+            }
             (self.watch, self.listener_end) = (None, result.err());
         }
         self.has_events = !self.listeners.is_empty();

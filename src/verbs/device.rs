@@ -210,9 +210,11 @@ impl Devices {
         }
     }
 
-    /// Whether lingering pairs hold the completion entries that a new link would need.
-    pub fn is_crowded(&self) -> bool {
-        self.table.iter().flatten().any(|device| device.room <= 0 && !device.lingering.is_empty())
+    /// Whether lingering pairs hold the completion entries that a new link would need. Of the object's
+    /// `links`, those that are not open yet will need theirs first.
+    pub fn is_crowded(&self, links: u32) -> bool {
+        let open: i32 = self.table.iter().flatten().map(|device| i32::from(device.links)).sum();
+        self.table.iter().flatten().any(|device| device.room <= links as i32 - open && !device.lingering.is_empty())
     }
 
     /// Lets lingering pairs age, now that the queues are empty.

@@ -31,7 +31,7 @@ impl Verbs {
                 if let Some(event) = self.read_news() {
                     return Some((LISTENER, event));
                 }
-            } else if !self.has_events || self.devices.is_crowded() {
+            } else if !self.has_events || self.devices.is_crowded(self.links) {
                 // librdmacm allocates for every read, so read only when there is something.
                 return None;
             } else if let Some(event) = self.read_event() {

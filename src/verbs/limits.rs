@@ -10,17 +10,18 @@ use rdma_sys::*;
 /// Pairs that may linger beside a full server's own without holding up its next client.
 const SPARE_PAIRS: u32 = 4;
 
-/// A copy of [`Queues`].
+/// [`Queues`], in a form that this module can make and change.
 #[derive(Clone, Copy, Default)]
 pub struct Sizes {
     pub links: u32,
     pub sends: u32,
     pub receives: u32,
+    can_shrink: bool,
 }
 
 impl Sizes {
-    pub fn new(&Queues { links, sends, receives }: &Queues) -> Self {
-        Self { links, sends, receives }
+    pub fn new(&Queues { links, sends, receives, can_shrink }: &Queues) -> Self {
+        Self { links, sends, receives, can_shrink }
     }
 
     /// The completions that can be due at once.
@@ -32,7 +33,7 @@ impl Sizes {
     pub fn roomy(self) -> Self {
         match self.links {
             0 | 1 => self,
-            links => Self { links: links + SPARE_PAIRS, sends: self.sends + 1, receives: self.receives + 1 },
+            links => Self { links: links + SPARE_PAIRS, sends: self.sends + 1, receives: self.receives + 1, ..self },
         }
     }
 }
@@ -54,13 +55,15 @@ pub fn check(context: *mut ibv_context, need: Sizes) -> Result<Sizes> {
     fit(need.roomy()).or(fit(Sizes { links: need.links, ..need.roomy() })).or(fit(need))
 }
 
-/// Refuses queues that no present device has, if there is a device.
+/// Refuses queues that no present device has, if there is a device. Those that can shrink must fit on all.
 pub fn check_any(need: Sizes) -> Result {
     let (mut count, mut result) = (0, None);
     // SAFETY: the list holds `count` open contexts, and is read before it is freed.
     unsafe {
         if let Ok(list) = made("rdma_get_devices", rdma_get_devices(&mut count)) {
-            result = (0..count as usize).map(|index| check(*list.add(index), need).map(drop)).reduce(Result::or);
+            result = (0..count as usize)
+                .map(|index| check(*list.add(index), need).map(drop))
+                .reduce(if need.can_shrink { Result::and } else { Result::or });
             rdma_free_devices(list);
         }
     }

@@ -19,6 +19,7 @@ mod waiter;
 mod watch;
 
 pub use address::{lookup, lookup_all};
+pub(crate) use system::Uncancelled;
 pub use system::page_size;
 pub use waiter::Stopper;
 
@@ -34,7 +35,7 @@ use id::CmId;
 use limits::Sizes;
 use link::Link;
 use mtu::{LastPort, Mtu};
-use system::{Opening, Uncancelled};
+use system::Opening;
 use waiter::{Source, Waiter};
 use watch::Watch;
 

@@ -54,6 +54,12 @@ impl Agreement {
         frame_size(self.reply)
     }
 
+    /// Whether the client says when it is ready for a goodbye. On iWARP, which has no immediate data, a
+    /// message that finds no receive ends the connection.
+    pub fn needs_hello(self) -> bool {
+        self.extended && !self.immediate
+    }
+
     /// The most that both can do.
     pub fn meet(self, other: Self) -> Self {
         Self {

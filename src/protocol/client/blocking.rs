@@ -75,21 +75,32 @@ impl<F: Fabric> Client<F> {
         &mut self,
         inputs: &[usize],
         pairs: impl Iterator<Item = (u32, u32)>,
-        mut each: impl FnMut(usize, u32),
+        each: impl FnMut(usize, u32),
     ) -> Result {
         self.check_open()?;
+        let guard = Unwinding(self);
+        let result = guard.0.add_all(inputs, pairs, each);
+        core::mem::forget(guard);
+        self.end_call();
+        result
+    }
+
+    /// Keeps the window full of `pairs`. No frame of this call is left when it returns.
+    fn add_all(
+        &mut self,
+        inputs: &[usize],
+        pairs: impl Iterator<Item = (u32, u32)>,
+        mut each: impl FnMut(usize, u32),
+    ) -> Result {
         if self.send_all(inputs) >= self.frames.free_count().max(1) {
-            self.end_call();
             return Err(Error::State("the arrays are polled replies, and their buffers are needed; copy them first"));
         }
-        let guard = Unwinding(self);
-        let client = &mut *guard.0;
         let mut pairs = pairs.map(|(a, b)| frame::pair(a, b)).fuse().peekable();
         let (mut sent, mut ended, mut result) = (0, 0, Ok(()));
         while ended < sent || result.is_ok() && pairs.peek().is_some() {
-            if let Some(index) = client.frames.outcome(Owner::Call) {
-                let first = client.tags[index * client.tags_a_frame] as usize;
-                let (count, reply) = client.take_own();
+            if let Some(index) = self.frames.outcome(Owner::Call) {
+                let first = self.tags[index * self.tags_a_frame] as usize;
+                let (count, reply) = self.take_own();
                 match reply.and_then(Reply::ok) {
                     Ok(sums) => {
                         (first..).zip(sums.as_chunks().0).for_each(|(at, &sum)| each(at, u32::from_le_bytes(sum)))
@@ -97,24 +108,24 @@ impl<F: Fabric> Client<F> {
                     Err(error) => result = result.and(Err(error)),
                 }
                 ended += count;
-                client.send_all(inputs);
+                self.send_all(inputs);
                 continue;
             }
-            let deadline = client.next_deadline();
+            let deadline = self.next_deadline();
             let has_more = result.is_ok() && pairs.peek().is_some();
-            let mut draft = if has_more { client.begin_frame(Owner::Call) } else { None };
+            let mut draft = if has_more { self.begin_frame(Owner::Call) } else { None };
             if draft.is_none() && ended == sent {
-                draft = Some(client.await_frame(deadline)?);
+                draft = Some(self.await_frame(deadline)?);
             }
             match draft {
                 Some(mut draft) => {
                     draft.fill_with_sums(&mut pairs);
-                    client.tags[draft.frame * client.tags_a_frame] = sent as u64;
+                    self.tags[draft.frame * self.tags_a_frame] = sent as u64;
                     sent += draft.requests;
-                    client.queue_own(draft, deadline);
-                    client.send();
+                    self.queue_own(draft, deadline);
+                    self.send();
                 }
-                None => client.wait_for(|client| client.frames.outcome(Owner::Call).is_some()),
+                None => self.wait_for(|client| client.frames.outcome(Owner::Call).is_some()),
             }
         }
         result

@@ -7,7 +7,7 @@ use super::dial::{RETRY, Then};
 use super::layout::Layout;
 use super::traffic::post_receives;
 use crate::fabric::{Event, Fabric, Span};
-use crate::protocol::link::{Link, empty_write};
+use crate::protocol::link::{Link, empty_send, empty_write};
 use crate::protocol::time::{Duration, Instant};
 use crate::wire::agreement::Agreement;
 use crate::wire::{classic, handshake};
@@ -129,18 +129,18 @@ impl<F: Fabric> Client<F> {
                 let link = Link::new(handle, 0, self.dial.generation, &self.queues);
                 self.connection = Connection::Resolving { link, deadline: self.step_deadline() };
             }
-            Err(cause) => self.try_failed(cause, self.dial.allowed),
+            Err(cause) => self.try_failed(cause, self.dial.allowed()),
         }
     }
 
     fn step_deadline(&self) -> Instant {
-        Instant::now(&self.fabric) + self.dial.allowed
+        Instant::now(&self.fabric) + self.dial.allowed()
     }
 
     /// Resolving or connecting to pausing, to resolving, or to ended.
     fn try_failed(&mut self, cause: Error, left: Duration) {
         let cause = self.close_link(cause);
-        match self.dial.failed(cause, left, self.clock.timeout) {
+        match self.dial.failed(cause, left) {
             Then::Fail(cause) => self.fail(cause),
             _ if self.closing => self.fail(Error::Closed),
             Then::Pause => self.connection = Connection::Pausing { until: Instant::now(&self.fabric) + RETRY },
@@ -288,7 +288,9 @@ impl<F: Fabric> Client<F> {
             post_receives(&mut self.fabric, link, &mut self.frames)?;
         }
         self.fabric.establish(&mut link.handle)?;
-        if answer.is_some() && !link.grant.immediate {
+        if answer.is_some_and(Agreement::needs_hello) {
+            link.post(&mut self.fabric, 0, empty_send(self.layout.classic))?;
+        } else if answer.is_some() && !link.grant.immediate {
             // On iWARP the server may not send until we have.
             link.post(&mut self.fabric, 0, empty_write(self.layout.classic))?;
         }

@@ -8,10 +8,9 @@ use core::net::SocketAddr;
 pub const RETRY: Duration = Duration::from_millis(100);
 
 pub struct Dial {
-    /// The first is being tried, or is the server's.
-    peers: heapless::Vec<SocketAddr, 8>,
-    /// The time that the next step of this try may take: the timeout, less what earlier tries took.
-    pub allowed: Duration,
+    /// The first is being tried, or is the server's. Each has the time that a step of its next try may
+    /// take: the timeout, less what its earlier tries took.
+    peers: heapless::Vec<(SocketAddr, Duration), 8>,
     /// The most telling error of the addresses that have been dropped.
     error: Option<Error>,
     /// Why the client's own sizes could not be locked. A server may still agree to sizes that can.
@@ -30,24 +29,32 @@ pub enum Then {
 
 impl Dial {
     pub fn new() -> Self {
-        Self { peers: heapless::Vec::new(), allowed: Duration::ZERO, error: None, shortage: None, generation: 0 }
+        Self { peers: heapless::Vec::new(), error: None, shortage: None, generation: 0 }
     }
 
     pub fn set_peers(&mut self, peers: &[SocketAddr]) -> Result {
         if peers.is_empty() || peers.iter().any(|peer| peer.ip().is_unspecified() || peer.port() == 0) {
             return Err(Error::Address("a client needs a host and a port above 0; write HOST[:PORT]"));
         }
-        let too_many = Error::Argument("a connect tries up to eight addresses; give fewer");
-        self.peers = heapless::Vec::from_slice(peers).map_err(|_| too_many)?;
+        if peers.len() > self.peers.capacity() {
+            return Err(Error::Argument("a connect tries up to eight addresses; give fewer"));
+        }
+        self.peers = peers.iter().map(|&peer| (peer, Duration::ZERO)).collect();
         Ok(())
     }
 
     pub fn restart(&mut self, timeout: Duration) {
-        (self.allowed, self.error, self.shortage) = (timeout, None, None);
+        self.peers.iter_mut().for_each(|(_, allowed)| *allowed = timeout);
+        (self.error, self.shortage) = (None, None);
     }
 
     pub fn peer(&self) -> SocketAddr {
-        self.peers.first().copied().unwrap_or(([0; 4], 0).into())
+        self.peers.first().map_or(([0; 4], 0).into(), |&(peer, _)| peer)
+    }
+
+    /// The time that the next step of this try may take.
+    pub fn allowed(&self) -> Duration {
+        self.peers.first().map_or(Duration::ZERO, |&(_, allowed)| allowed)
     }
 
     /// Keeps only the address that has answered, for a classic client's next connection.
@@ -57,19 +64,24 @@ impl Dial {
 
     /// Decides on a try that failed with `left` of its time. An address that may resolve later gets
     /// another try after the others.
-    pub fn failed(&mut self, cause: Error, left: Duration, timeout: Duration) -> Then {
-        if matches!(cause, Error::Unreachable | Error::Stale) && left > RETRY {
+    pub fn failed(&mut self, cause: Error, left: Duration) -> Then {
+        if matches!(cause, Error::Unreachable | Error::Stale)
+            && left > RETRY
+            && let Some((_, allowed)) = self.peers.first_mut()
+        {
+            *allowed = left - RETRY;
             self.peers.rotate_left(1);
-            self.allowed = left - RETRY;
             return Then::Pause;
         }
         let says_little = |error| matches!(error, Error::NotRdma(_) | Error::Unreachable);
         let best = self.error.filter(|&earlier| !says_little(earlier) || says_little(cause)).unwrap_or(cause);
         if self.peers.len() <= 1 {
-            return Then::Fail(self.shortage.unwrap_or(best));
+            // A server without room has not said that it would agree to less, so our own shortage stands.
+            let has_no_room = matches!(best, Error::ServerFull | Error::LockedMemory { .. });
+            return Then::Fail(self.shortage.filter(|_| has_no_room).unwrap_or(best));
         }
         self.peers.remove(0);
-        (self.allowed, self.error) = (timeout, Some(best));
+        self.error = Some(best);
         Then::NextAddress
     }
 }
@@ -83,6 +95,7 @@ mod tests {
     fn dial(count: u16) -> Dial {
         let mut dial = Dial::new();
         dial.set_peers(&[1, 2, 3].map(|port| ([192, 0, 2, 1], port).into())[..count.into()]).unwrap();
+        dial.restart(TIMEOUT);
         dial
     }
 
@@ -90,15 +103,16 @@ mod tests {
     fn each_address_is_tried_and_the_most_telling_error_is_kept() {
         let mut dial = dial(3);
         let causes = [Error::NotRdma(None), Error::ServerFull, Error::NotListening];
-        let steps = causes.map(|cause| (dial.peer().port(), dial.failed(cause, TIMEOUT, TIMEOUT)));
+        let steps = causes.map(|cause| (dial.peer().port(), dial.failed(cause, TIMEOUT)));
         assert_eq!(steps, [(1, Then::NextAddress), (2, Then::NextAddress), (3, Then::Fail(Error::ServerFull))]);
     }
 
     #[test]
     fn an_unreachable_address_is_tried_again_after_the_others_while_there_is_time() {
         let mut dial = dial(2);
-        assert_eq!(dial.failed(Error::Unreachable, TIMEOUT, TIMEOUT), Then::Pause);
-        assert_eq!((dial.failed(Error::NotListening, TIMEOUT, TIMEOUT), dial.peer().port()), (Then::NextAddress, 1));
-        assert_eq!(dial.failed(Error::Unreachable, RETRY, TIMEOUT), Then::Fail(Error::NotListening));
+        assert_eq!(dial.failed(Error::Unreachable, TIMEOUT / 2), Then::Pause);
+        assert_eq!((dial.peer().port(), dial.allowed()), (2, TIMEOUT));
+        assert_eq!((dial.failed(Error::NotListening, TIMEOUT), dial.peer().port()), (Then::NextAddress, 1));
+        assert_eq!(dial.failed(Error::Unreachable, RETRY), Then::Fail(Error::NotListening));
     }
 }

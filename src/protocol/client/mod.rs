@@ -158,7 +158,7 @@ impl<F: Fabric> Client<F> {
             closing: false,
             device: Name::new(),
             // Two send entries a frame, and some for posts that are not yet signalled.
-            queues: Queues { links: 1, sends: 2 * options.frames + 8, receives: options.frames + 2 },
+            queues: Queues { links: 1, sends: 2 * options.frames + 8, receives: options.frames + 2, can_shrink: false },
             own,
             agreed: own,
             wire: Wire::Unknown,
@@ -217,7 +217,7 @@ impl<F: Fabric> Client<F> {
 
     /// Sends what is queued, does what is due, and gives `each` up to `limit` completions with their
     /// tags, without blocking. Returns their number.
-    pub fn poll(&mut self, limit: usize, mut each: impl FnMut(u64, Result<Reply<'_>>)) -> usize {
+    pub fn poll(&mut self, limit: usize, each: impl FnMut(u64, Result<Reply<'_>>)) -> usize {
         self.send_all(&[]);
         self.pace.begin_poll(&mut self.fabric);
         // A client that has just had its last reply has no deadline to watch, and no event to fear.
@@ -225,6 +225,10 @@ impl<F: Fabric> Client<F> {
             self.take_events_and_alarms();
         }
 
+        EndsCall(self).0.hand_out(limit, each)
+    }
+
+    fn hand_out(&mut self, limit: usize, mut each: impl FnMut(u64, Result<Reply<'_>>)) -> usize {
         let mut count = 0;
         if limit > 0
             && let Some(outcome) = self.connect_outcome()
@@ -246,7 +250,6 @@ impl<F: Fabric> Client<F> {
             count += 1;
             each(tag, Ok(Reply::EMPTY));
         }
-        self.end_call();
         count
     }
 
@@ -282,6 +285,15 @@ impl<F: Fabric> Client<F> {
         self.frames.outcome(Owner::Poll).is_some()
             || self.connect_tag.is_some() && self.connect_outcome().is_some()
             || self.disconnect_tag.is_some() && self.connection.is_ended()
+    }
+}
+
+/// Leaves the descriptor right even if the caller's code panics in a poll.
+struct EndsCall<'a, F: Fabric>(&'a mut Client<F>);
+
+impl<F: Fabric> Drop for EndsCall<'_, F> {
+    fn drop(&mut self) {
+        self.0.end_call();
     }
 }
 

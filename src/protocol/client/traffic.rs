@@ -56,7 +56,7 @@ impl<F: Fabric> Client<F> {
     pub(super) fn send(&mut self) {
         if let Connection::Open(_) = self.connection {
             if let Err(&cause) = self.post_queued() {
-                self.fail(cause);
+                self.on_refused_post(cause);
             }
         } else {
             while let Some(index) = self.frames.launch() {
@@ -114,6 +114,14 @@ impl<F: Fabric> Client<F> {
 
     /// Empties the completion queue, and sends what that makes room for. True if it held anything.
     pub(super) fn take_completions(&mut self) -> bool {
+        let any = self.read_completions();
+        if any && self.frames.any_to_post() {
+            self.send();
+        }
+        any
+    }
+
+    fn read_completions(&mut self) -> bool {
         let mut any = false;
         while let Some(completion) = self.fabric.completion() {
             if let Err(&cause) = self.on_completion(completion) {
@@ -121,10 +129,16 @@ impl<F: Fabric> Client<F> {
             }
             any = true;
         }
-        if any && self.frames.any_to_post() {
-            self.send();
-        }
         any
+    }
+
+    /// Some devices refuse posts once the peer has closed. The replies and the goodbye that came first still count.
+    #[cold]
+    fn on_refused_post(&mut self, cause: Error) {
+        self.read_completions();
+        if !self.connection.is_ended() {
+            self.fail(cause);
+        }
     }
 
     fn on_completion(&mut self, completion: Completion) -> Step {

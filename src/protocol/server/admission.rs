@@ -37,7 +37,7 @@ impl<F: Fabric> Server<F> {
         offer: &[u8],
         handler: &mut impl Handler<F>,
     ) {
-        let (slot, offer) = match self.admit(&link, address, offer, handler) {
+        let (slot, offer) = match self.find_slot(offer, handler) {
             Ok(admitted) => admitted,
             Err(cause) => return self.refuse(link, address, cause, handler),
         };
@@ -48,13 +48,7 @@ impl<F: Fabric> Server<F> {
     }
 
     /// Gives the peer's slot, and its offer unless it is classic.
-    fn admit(
-        &mut self,
-        link: &F::Link,
-        address: SocketAddr,
-        offer: &[u8],
-        handler: &mut impl Handler<F>,
-    ) -> Result<(usize, Option<Agreement>)> {
+    fn find_slot(&mut self, offer: &[u8], handler: &mut impl Handler<F>) -> Result<(usize, Option<Agreement>)> {
         let offer = Agreement::decode_offer(offer)?;
         if let Stage::Draining { .. } | Stage::Drained = self.stage {
             return Err(Error::NotServed);
@@ -66,9 +60,7 @@ impl<F: Fabric> Server<F> {
         if is_new {
             self.handover.add_slot(self.slot_pages(slot).1);
         }
-        let device = self.fabric.link_device(link);
-        let peer = Peer { connection: Connection::default(), address, device: &device };
-        handler.admit(Control(self), peer).then_some((slot, offer)).ok_or(Error::Refused)
+        Ok((slot, offer))
     }
 
     /// Frees the slot of a client that has gone and still waits for its turn, so that a newcomer does not
@@ -101,7 +93,8 @@ impl<F: Fabric> Server<F> {
     }
 
     /// A joining connection's turn: wipes the next piece of its buffers, so that it sees nothing of an
-    /// earlier client, and after the last piece accepts it.
+    /// earlier client, and after the last piece admits and accepts it. Those two are one step, so the
+    /// handler hears what became of a peer before it is asked about the next.
     #[cold]
     pub(super) fn join(&mut self, slot: usize, handler: &mut impl Handler<F>) {
         let Some(session) = self.slots.get(slot) else { return };
@@ -115,7 +108,12 @@ impl<F: Fabric> Server<F> {
         if wiped + WIPE_A_TURN < exposed.size() + local.size() {
             return;
         }
-        if let Err(cause) = accept(&mut self.fabric, session) {
+
+        let device = self.fabric.link_device(&session.link.handle);
+        let mut peer = Peer { connection: Connection::default(), address: session.address, device: &device };
+        let is_admitted = handler.admit(Control(self), peer);
+        let Some(session) = self.slots.get(slot) else { return };
+        if let Err(cause) = if is_admitted { accept(&mut self.fabric, session) } else { Err(Error::Refused) } {
             return self.close(slot, cause, handler);
         }
 
@@ -126,8 +124,7 @@ impl<F: Fabric> Server<F> {
         for buffer in 0..session.agreed.frames {
             self.handover.gate(slot, buffer).assign(session.connection.generation, session.replies.get(buffer));
         }
-        let device = self.fabric.link_device(&session.link.handle);
-        let peer = Peer { connection: session.connection, address: session.address, device: &device };
+        peer.connection = session.connection;
         self.counters.connections += 1;
         self.start_checks();
         handler.change(Control(self), peer, Change::Connected);

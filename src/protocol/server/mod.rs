@@ -120,7 +120,12 @@ fn slot_bytes(own: Agreement, page: usize) -> (usize, usize) {
 
 /// The queues for `clients` links. A reply takes one send entry, and the rest are for posts not yet signalled.
 fn queues(own: Agreement, clients: u32) -> Queues {
-    Queues { links: clients, sends: 2 * own.frames as u32 + 7, receives: session::receives(own) as u32 }
+    Queues {
+        links: clients,
+        sends: 2 * own.frames as u32 + 7,
+        receives: session::receives(own) as u32,
+        can_shrink: false,
+    }
 }
 
 impl<F: Fabric> Server<F> {
@@ -174,10 +179,10 @@ impl<F: Fabric> Server<F> {
             Stage::Draining { .. } => return Err(Error::State("still draining; serve or poll until that is over")),
             Stage::Idle | Stage::Drained => {}
         }
+        self.queues.can_shrink = self.own.cancel && !self.slots.any_taken();
         let mut bound = self.fabric.listen(address, &self.queues);
         if let Err(Error::DeviceLimit { .. } | Error::QueueLimit { .. }) = bound
-            && self.own.cancel
-            && !self.slots.any_taken()
+            && self.queues.can_shrink
         {
             // Cancels take receives. Without them the queues may fit, and clients fall back.
             self.own.cancel = false;

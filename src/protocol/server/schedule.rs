@@ -109,7 +109,7 @@ impl<F: Fabric> Server<F> {
         }
     }
 
-    /// Empties the completion queues. This ends, as it posts nothing.
+    /// Empties the completion queues. This ends, as it posts nothing but a receive for a hello.
     fn take_completions(&mut self) -> bool {
         let mut any = false;
         while let Some(completion) = self.fabric.completion() {
@@ -118,7 +118,7 @@ impl<F: Fabric> Server<F> {
                 && session.link.owns(id)
                 && session.is_live()
             {
-                if let Err(&cause) = session.on_completion(id, completion, &self.handover) {
+                if let Err(&cause) = session.on_completion(&mut self.fabric, id, completion, &self.handover) {
                     session.fail(cause);
                 }
                 self.wake(id.slot().into());

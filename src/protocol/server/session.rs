@@ -6,7 +6,7 @@ use super::handover::Handover;
 use super::record::close_gaps;
 use crate::fabric::{Completion, Fabric, Span, Step, Work};
 use crate::memory::{Buffers, LINE, Table};
-use crate::protocol::link::{Done, Id, Link, empty_write};
+use crate::protocol::link::{Done, Id, Link, empty_send, empty_write};
 use crate::protocol::pulse::Pulse;
 use crate::wire::agreement::Agreement;
 use crate::wire::frame::{HEAD, Head, Label};
@@ -22,7 +22,7 @@ const CLASSIC_BUFFER: usize = 8;
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)] // A tag of its own is cheaper to test than one hidden in the error.
 pub enum Phase {
-    /// Admitted, and not yet accepted. So many bytes of its buffers have been wiped.
+    /// It has a slot, and is not yet admitted. So many bytes of its buffers have been wiped.
     Joining {
         wiped: usize,
     },
@@ -60,6 +60,8 @@ pub struct Session<F: Fabric> {
     pub replies: Buffers,
     pub frames: Frames,
     notifies: Ring,
+    /// Whether a hello has come.
+    greeted: bool,
     /// A classic client's notify, which may be an operand.
     pub classic_notify: heapless::Vec<u8, NOTIFY>,
 }
@@ -122,6 +124,7 @@ impl<F: Fabric> Session<F> {
             replies: Buffers::new(local, agreed.reply_frame(), reply_stride(agreed), agreed.frames),
             frames: Frames::new(table, agreed.frames, connection.generation),
             notifies: Ring { buffers: notifies, next_posted: 0, next_completed: 0, unposted: count },
+            greeted: false,
             classic_notify: heapless::Vec::new(),
         }
     }
@@ -155,13 +158,19 @@ impl<F: Fabric> Session<F> {
             Phase::Open | Phase::Draining if self.frames.any_ready() && self.link.has_room() => Some(Task::Reply),
             Phase::Open | Phase::Draining if matches!(self.link.pulse, Pulse::ProbeDue) => Some(Task::Probe),
             Phase::Open => self.frames.servable().map(|_| Task::Serve),
-            Phase::Draining if !self.frames.any_unanswered() => self.link.has_room().then_some(Task::Goodbye),
+            Phase::Draining if !self.frames.any_unanswered() => {
+                (self.link.has_room() && !self.awaits_hello()).then_some(Task::Goodbye)
+            }
             // Only a client with the extension understands that a request was not served.
             Phase::Draining => self.frames.servable().filter(|_| self.agreed.extended).map(|_| Task::Serve),
             Phase::Joining { .. } => Some(Task::Join),
             Phase::Parting => None,
             Phase::Closing(_) => Some(Task::Close),
         }
+    }
+
+    fn awaits_hello(&self) -> bool {
+        self.agreed.needs_hello() && !self.greeted
     }
 
     pub fn post_receives(&mut self, fabric: &mut F) -> Step {
@@ -172,10 +181,10 @@ impl<F: Fabric> Session<F> {
         Ok(())
     }
 
-    pub fn on_completion(&mut self, id: Id, completion: Completion, handover: &Handover) -> Step {
+    pub fn on_completion(&mut self, fabric: &mut F, id: Id, completion: Completion, handover: &Handover) -> Step {
         completion.error.map_or(Ok(()), Err)?;
         match self.link.complete(id) {
-            Done::Received(_) => return self.on_notify(completion, handover),
+            Done::Received(_) => return self.on_notify(fabric, completion, handover),
             Done::Released(buffer) => self.frames.set_sending(buffer, false),
             // On iWARP this only shows that TCP has the goodbye. A client that understands it disconnects.
             Done::Last if self.agreed.extended && !self.link.grant.immediate => {}
@@ -185,7 +194,7 @@ impl<F: Fabric> Session<F> {
         Ok(())
     }
 
-    fn on_notify(&mut self, completion: Completion, handover: &Handover) -> Step {
+    fn on_notify(&mut self, fabric: &mut F, completion: Completion, handover: &Handover) -> Step {
         let landed = Ring::advance(&mut self.notifies.next_completed, self.notifies.buffers);
         self.notifies.unposted += 1;
         let label = match (self.classic, completion.immediate, completion.length as usize) {
@@ -194,6 +203,10 @@ impl<F: Fabric> Session<F> {
                 let mut label = [0; NOTIFY];
                 landed.snapshot(&mut label);
                 Label(u32::from_le_bytes(label))
+            }
+            (false, None, 0) if self.awaits_hello() => {
+                self.greeted = true;
+                return self.post_receives(fabric);
             }
             (true, None, length) => {
                 self.classic_notify = landed.first(length).claim().iter().copied().collect();
@@ -239,7 +252,6 @@ impl<F: Fabric> Session<F> {
     /// completion shows as well that the replies before it have arrived.
     pub fn post_goodbye(&mut self, fabric: &mut F) -> Step {
         self.phase = Phase::Parting;
-        let goodbye = Work { send: Some(self.local.first(0)), ..Work::default() };
-        self.link.post_last(fabric, if self.agreed.extended { goodbye } else { empty_write(self.local) })
+        self.link.post_last(fabric, if self.agreed.extended { empty_send(self.local) } else { empty_write(self.local) })
     }
 }

@@ -325,8 +325,8 @@ const char *sumrdma_client_error(struct sumrdma_client *client);
 
 // Connects to "HOST", "HOST:PORT" or "[IPv6]:PORT", within the timeout. The port is 20000 by
 // default. A name first takes as long as the system's resolver does. Up to eight of its addresses are
-// tried in turn, each within the timeout. The time that this process takes to load its drivers does
-// not count.
+// tried in turn, each within the timeout. That starts again when the request leaves, so the
+// time that this process takes to load its drivers and to find the route is not the server's.
 //
 // When a connection fails, everything in flight fails, and so does each later request, with the
 // same result. Poll what you had submitted; then you can connect again.
@@ -441,7 +441,7 @@ int sumrdma_submit(struct sumrdma_client *client,
 // as sumrdma_submit does, and always with a classic server.
 //
 // The reservation lapses at this client's next reserve, submit, flush, poll, blocking call,
-// sumrdma_set_deadline, disconnect or close, even one that fails, and when a call finds that the
+// sumrdma_set_deadline, disconnect or close, perhaps even one that fails, and when a call finds that the
 // connection has failed. The memory is then no longer yours, nothing is sent, no completion follows, and
 // the room is used again. Between calls the memory is always valid, whatever happens to the connection.
 int sumrdma_reserve(struct sumrdma_client *client,
