@@ -1,6 +1,8 @@
 //! The wire's golden bytes, which `docs/wire.md` explains and no release may change, and its
 //! parsers on seeded random input.
 
+mod absurd;
+mod extension;
 mod properties;
 #[allow(dead_code)]
 #[path = "../sim/random.rs"]
@@ -110,6 +112,18 @@ fn any_address() {
 #[test]
 fn any_private_data() {
     holds(properties::private_data, &[b"sumrdma", b"sumrdma\x01\x01", b"\x01", b"\x04\0", b"\0\x10\0\0"]);
+}
+
+#[test]
+fn any_offer_or_accept() {
+    let (offer, accept) = (b"sumrdma\x01\x01\x07\x04\0", b"0123456789ab\0\x01\0\0sumrdma\x01\x01\x03\x04\0");
+    let sizes: [&[u8]; 4] = [b"\x40\0\0\0", b"\x40\0\0\0", b"\x08\0\0\0", b"\x07\0\0\0"];
+    holds(properties::agreements, &[&[&offer[..], offer, accept][..], &sizes].concat());
+}
+
+#[test]
+fn any_label() {
+    holds(properties::label, &[b"\0", b"\x7f", b"\x80", b"\xff"]);
 }
 
 #[test]
