@@ -5,6 +5,14 @@
 
 #[path = "../sim/fabric.rs"]
 mod fabric;
+#[path = "../sim/fairness.rs"]
+mod fairness;
+#[path = "../sim/host.rs"]
+mod host;
+#[path = "../sim/lent.rs"]
+mod lent;
+#[path = "../sim/machine.rs"]
+mod machine;
 #[path = "../sim/network.rs"]
 mod network;
 #[path = "../wire/properties.rs"]
@@ -13,17 +21,27 @@ mod properties;
 mod random;
 #[path = "../sim/schedule.rs"]
 mod schedule;
+#[path = "../sim/seeds.rs"]
+mod seeds;
 #[path = "../sim/service.rs"]
 mod service;
+#[path = "../sim/traffic.rs"]
+mod traffic;
+#[path = "../sim/user.rs"]
+mod user;
 #[path = "../sim/world.rs"]
 mod world;
 
 static TARGET: std::sync::LazyLock<fn(&[u8])> =
     std::sync::LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
         Ok("address") => properties::address,
-        Ok("private_data") => properties::private_data,
+        Ok("private_data") => |input| {
+            properties::private_data(input);
+            properties::agreements(input);
+        },
         Ok("frames") => |input| {
             properties::frames(input);
+            properties::label(input);
             schedule::forge(input);
         },
         _ => panic!("set FUZZ_TARGET to address, private_data or frames"),

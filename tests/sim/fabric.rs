@@ -1,13 +1,22 @@
 //! A `Fabric` on the simulated network, which holds its caller to the rules of verbs.
 
 use crate::network::{Link, Network, Post, SERVER, bytes, covers, private};
+use crate::seeds::stop_if_failed;
+use crate::traffic;
 use std::cell::{RefCell, RefMut};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::rc::Rc;
 use sumrdma::fabric::*;
 use sumrdma::{Error, Result};
 
 pub const PAGE: usize = 64;
+pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 0), 20000));
+
+/// Ports that stand for an address with no device, one with no route, a host with no listener, and a mute one.
+pub const NOT_RDMA: u16 = 1;
+pub const UNREACHABLE: u16 = 2;
+pub const NOT_LISTENING: u16 = 3;
+pub const MUTE: u16 = 4;
 
 pub struct Simulated {
     pub network: Rc<RefCell<Network>>,
@@ -19,6 +28,7 @@ pub struct Simulated {
 impl Simulated {
     /// The devices keep running during every call.
     fn enter(&self) -> RefMut<'_, Network> {
+        stop_if_failed();
         let mut network = self.network.borrow_mut();
         while network.random.one_in(3) && network.step() {}
         network
@@ -29,7 +39,25 @@ impl Simulated {
         let mut network = self.enter();
         assert!(link.is_none_or(|link| network.links[link].node == self.node && !network.links[link].closed));
         network.calls += 1;
-        if network.calls == network.failing_call { Err(&Error::System("a simulated call", 5)) } else { Ok(network) }
+        if network.calls != network.failing_call {
+            return Ok(network);
+        }
+        link.inspect(|&link| network.links[link].wait.call_failed());
+        Err(&Error::System("a simulated call", 5))
+    }
+
+    /// Gives the devices and the server a step each. False if neither had anything to do.
+    fn let_others_run(&self) -> bool {
+        let stepped = self.network.borrow_mut().step();
+        (self.others)() || stepped
+    }
+
+    /// Loads the drivers, if this is the call that does.
+    fn start_up(&self, call: &str) {
+        let network = &mut *self.network.borrow_mut();
+        if let Some((_, time)) = network.nodes[self.node].start_up.take_if(|start_up| start_up.0 == call) {
+            network.now += time;
+        }
     }
 
     fn size_queues(&self, queues: &Queues) {
@@ -37,6 +65,11 @@ impl Simulated {
         (node.sends, node.receives) = (queues.sends as usize, queues.receives as usize);
         node.capacity = queues.links as usize * (node.sends + node.receives);
     }
+}
+
+fn lock(size: usize, limit: Option<usize>) -> Result {
+    let exceeded = limit.filter(|&limit| size > limit);
+    exceeded.map_or(Ok(()), |limit| Err(Error::LockedMemory { remote: false, need: size as u64, limit: limit as u64 }))
 }
 
 // SAFETY: the network writes only to exposed spans and posted receives of links that are not closed.
@@ -55,15 +88,28 @@ unsafe impl Fabric for Simulated {
 
     fn listen(&mut self, address: SocketAddr, queues: &Queues) -> Result<SocketAddr> {
         self.size_queues(queues);
-        Ok(self.attempt(None).map(|_| address)?)
+        let node = &mut self.attempt(None)?.nodes[self.node];
+        if let Some(limit) = node.receive_limit.filter(|&limit| node.receives > limit) {
+            return Err(Error::DeviceLimit { need: queues.receives, limit: limit as u32 });
+        }
+        node.listening = true;
+        Ok(address)
     }
 
-    fn resolve(&mut self, _: SocketAddr, queues: &Queues) -> Result<usize> {
+    fn stop_listening(&mut self) {
+        self.enter().nodes[self.node].listening = false;
+    }
+
+    fn resolve(&mut self, address: SocketAddr, queues: &Queues) -> Result<usize> {
+        self.start_up("resolve");
         self.size_queues(queues);
-        let mut network = self.attempt(None)?;
-        let unlucky = network.lawless && self.node == 1 && network.random.one_in(4);
+        let (mut network, port) = (self.attempt(None)?, address.port());
+        if port == NOT_RDMA {
+            return Err(Error::NotRdma(None));
+        }
+        let unlucky = network.lawless && self.node == 1 && network.random.one_in(4) || port == UNREACHABLE;
         let inbox = [if unlucky { Event::Ended(Error::Unreachable) } else { Event::Resolved }].into();
-        network.links.push(Link { node: self.node, client: self.node, inbox, ..Link::default() });
+        network.links.push(Link { node: self.node, client: self.node, port, inbox, ..Link::default() });
         Ok(network.links.len() - 1)
     }
 
@@ -72,7 +118,9 @@ unsafe impl Fabric for Simulated {
     }
 
     fn open(&mut self, &mut index: &mut usize, slot: u16, local: Span, exposed: Option<Span>) -> Result<Grant> {
+        self.start_up("open");
         let mut network = self.attempt(Some(index))?;
+        lock(local.size() + exposed.map_or(0, Span::size), network.nodes[self.node].open_limit)?;
         let pages = |span: Span| span.start().addr() / PAGE..(span.start().addr() + span.size()).div_ceil(PAGE);
         let open = network.links.iter().filter(|link| !link.closed).flat_map(|link| [link.local, link.exposed]);
         for other in open.chain([Some(local)]).flatten().map(pages) {
@@ -86,6 +134,10 @@ unsafe impl Fabric for Simulated {
             "memory was not wiped"
         );
         let node = &network.nodes[self.node];
+        assert!(
+            self.node != SERVER || !exposed.into_iter().chain([local]).any(|span| node.is_reserved(span)),
+            "a new client got the buffers of a kept request"
+        );
         let stale = node.completions.iter().any(|entry| network.links[entry.1].slot == slot);
         assert!(!stale || node.spare > 0, "a slot was used again before its completions had left the queue");
         let link = &mut network.links[index];
@@ -94,8 +146,29 @@ unsafe impl Fabric for Simulated {
         Ok(Grant { key: index as u32 + 1, ..network.nodes[self.node].grant })
     }
 
-    fn connect(&mut self, &mut index: &mut usize, offer: &[u8]) -> Result {
+    fn register(&mut self, &mut index: &mut usize, local: Span) -> Result<bool> {
+        if !self.network.borrow().nodes[self.node].registers {
+            return Ok(false);
+        }
         let mut network = self.attempt(Some(index))?;
+        lock(local.size(), network.nodes[self.node].register_limit)?;
+        let link = &mut network.links[index];
+        assert!(link.broken || link.receives.is_empty() && link.entries == 0, "memory was swapped under posts");
+        assert!(bytes(local).iter().all(|&byte| byte == 0), "memory was not wiped");
+        assert!(link.local.replace(local).is_some());
+        Ok(true)
+    }
+
+    fn connect(&mut self, &mut index: &mut usize, offer: &[u8]) -> Result {
+        self.start_up("connect");
+        let mut network = self.attempt(Some(index))?;
+        if network.links[index].port == MUTE {
+            return Ok(());
+        }
+        if network.links[index].port == NOT_LISTENING || !network.nodes[SERVER].listening {
+            network.links[index].inbox.push_back(Event::Ended(Error::NotListening));
+            return Ok(());
+        }
         let (classic, far) = (network.nodes[self.node].classic, network.links.len());
         let overtakes = network
             .links
@@ -104,7 +177,7 @@ unsafe impl Fabric for Simulated {
         assert!(!(classic && overtakes) || network.lawless, "a connect overtook a classic disconnect");
         network.links[index].peer = Some(far);
         let address = ([192, 0, 2, self.node as u8], 1).into();
-        let inbox = [Event::Request(far, address, private(if classic { &[] } else { offer }))].into();
+        let inbox = [Event::Request(far, address, traffic::offer_as_sent(&network.nodes[self.node], offer))].into();
         network.links.push(Link {
             node: SERVER,
             client: self.node,
@@ -126,6 +199,7 @@ unsafe impl Fabric for Simulated {
     fn accept(&mut self, &mut index: &mut usize, answer: &[u8]) -> Result {
         let mut network = self.attempt(Some(index))?;
         network.links[index].ready = true;
+        network.accepted(index);
         network.tell_peer(index, Event::Accepted(private(answer)));
         if network.links[index].peer.is_some_and(|peer| network.links[peer].closed) {
             network.links[index].inbox.push_back(Event::Rejected(Private::new()));
@@ -159,6 +233,7 @@ unsafe impl Fabric for Simulated {
 
     fn receive(&mut self, &mut index: &mut usize, id: u64, into: Span) -> Step {
         let mut network = self.attempt(Some(index))?;
+        assert!(!network.nodes[self.node].is_reserved(into), "a buffer was posted while the caller had it");
         let (depth, link) = (network.nodes[self.node].receives, &mut network.links[index]);
         assert!(covers(link.local, into.start().addr(), into.size()), "a receive outside registered memory");
         assert!(link.receives.iter().all(|posted| posted.1.start() != into.start()), "a buffer was posted twice");
@@ -172,6 +247,12 @@ unsafe impl Fabric for Simulated {
 
     fn post(&mut self, &mut index: &mut usize, id: u64, work: &Work) -> Step {
         let mut network = self.attempt(Some(index))?;
+        let is_late = network.links[index].peer.is_some_and(|peer| network.links[peer].closed);
+        if is_late && network.nodes[self.node].refuses_late_posts {
+            return Err(&Error::Disconnected);
+        }
+        traffic::check(&network, index, work);
+        network.posted(index, work);
         let (grant, depth) = (network.nodes[self.node].grant, network.nodes[self.node].sends);
         let link = &mut network.links[index];
         assert!(link.ready && (grant.immediate || work.immediate.is_none()));
@@ -187,6 +268,9 @@ unsafe impl Fabric for Simulated {
         if link.broken {
             network.break_link(index, &Error::Disconnected);
         }
+        let is_slow = network.nodes[self.node].is_slow;
+        drop(network);
+        while is_slow && self.let_others_run() {}
         Ok(())
     }
 
@@ -198,10 +282,14 @@ unsafe impl Fabric for Simulated {
     }
 
     fn event(&mut self) -> Option<(u16, Event<usize>)> {
+        self.start_up("event");
         let mut network = self.enter();
         let node = &mut network.nodes[self.node];
         node.noticed &= !node.events.is_empty();
         let (link, event) = node.noticed.then(|| node.events.pop_front()).flatten()?;
+        if let Event::Request(link, ..) = event {
+            network.links[link].wait.let_in();
+        }
         Some((link.map_or(LISTENER, |link| network.links[link].slot), event))
     }
 
@@ -222,9 +310,8 @@ unsafe impl Fabric for Simulated {
                 (node.fired, node.rung) = (false, false);
                 return;
             }
-            let stepped = network.step();
             drop(network);
-            if !(self.others)() && !stepped {
+            if !self.let_others_run() {
                 self.network.borrow_mut().advance(end);
             }
         }
@@ -237,7 +324,7 @@ unsafe impl Fabric for Simulated {
     fn alert(&mut self, time: u64) {
         let node = &mut self.enter().nodes[self.node];
         if time == 0 {
-            node.edge |= !std::mem::replace(&mut node.rung, true);
+            node.ring();
         } else if time != NEVER {
             node.timer = Some(node.timer.map_or(time, |set| set.min(time)));
         }
@@ -246,6 +333,7 @@ unsafe impl Fabric for Simulated {
 
 impl Drop for Simulated {
     fn drop(&mut self) {
+        stop_if_failed();
         let network = self.network.borrow();
         // A request that nobody has read yet goes with the listener.
         let unread = |index| network.nodes[SERVER].events.iter().any(|event| event.0 == Some(index));

@@ -1,50 +1,67 @@
-//! The real client and server on a simulated fabric. `SEED=n cargo test --test sim` runs one seed.
+//! The real client and server on a simulated fabric. `SEED=n cargo test --test sim` runs one seed, and
+//! `SEED_FACTOR=n` so many times more than usual.
 
+mod cases;
 mod fabric;
+mod fairness;
+mod host;
+mod lent;
+mod machine;
 mod network;
 mod random;
 mod schedule;
+mod seeds;
 mod service;
+mod slow;
+mod traffic;
+mod user;
 mod world;
 
 use schedule::{Weather, forge, run};
-use std::io::Write;
+use seeds::for_seeds;
 
-thread_local!(static SEED: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
+type Schedule = fn(u64, Weather) -> (usize, usize);
 
-fn for_seeds(count: u64, mut test: impl FnMut(u64)) {
-    // No unwinding: a client that is dropped would wait on a world that has stopped.
-    std::panic::set_hook(Box::new(|failure| {
-        let (thread, mut stderr) = (std::thread::current(), std::io::stderr());
-        let _ = writeln!(stderr, "{} {failure}\nfailed with SEED={}", thread.name().unwrap_or("a test"), SEED.get());
-        std::process::exit(1);
-    }));
-    let only = std::env::var("SEED").ok().map(|seed| seed.parse().unwrap());
-    for seed in only.map_or(0..count, |seed| seed..seed + 1) {
-        SEED.set(seed);
-        test(seed);
-    }
+fn answers_in(run: Schedule, weather: Weather, count: u64) {
+    let results = for_seeds(count, move |seed| run(seed, weather).0);
+    let (answers, runs) = (results.iter().sum::<usize>(), results.len());
+    assert!(runs == 1 || answers > 20 * runs, "only {answers} answers: the schedules do too little");
 }
 
-fn answers_in(weather: Weather, count: u64) {
-    let (mut answers, mut runs) = (0, 0);
-    for_seeds(count, |seed| (answers, runs) = (answers + run(seed, weather).0, runs + 1));
-    assert!(runs == 1 || answers > 20 * runs, "only {answers} answers: the schedules do too little");
+fn fail_each_call(run: Schedule, count: u64) {
+    for_seeds(count, move |seed| {
+        (1..=run(seed, Weather::Failing(0)).1).for_each(|call| _ = run(seed, Weather::Failing(call)));
+    });
 }
 
 #[test]
 fn in_calm_every_request_succeeds_without_a_timer() {
-    answers_in(Weather::Calm, 10_000);
+    answers_in(run, Weather::Calm, 10_000);
 }
 
 #[test]
 fn in_a_storm_every_request_ends_once_and_bystanders_notice_nothing() {
-    answers_in(Weather::Stormy, 20_000);
+    answers_in(run, Weather::Stormy, 20_000);
 }
 
 #[test]
 fn each_call_of_the_fabric_fails_in_turn() {
-    for_seeds(40, |seed| (1..=run(seed, Weather::Failing(0)).1).for_each(|call| _ = run(seed, Weather::Failing(call))));
+    fail_each_call(run, 40);
+}
+
+#[test]
+fn slow_work_in_calm_fails_only_as_promised() {
+    answers_in(slow::run, Weather::Calm, 2000);
+}
+
+#[test]
+fn slow_work_in_a_storm_ends_once_and_spares_bystanders() {
+    answers_in(slow::run, Weather::Stormy, 2000);
+}
+
+#[test]
+fn slow_work_survives_the_failure_of_each_call() {
+    fail_each_call(slow::run, 3);
 }
 
 #[test]
@@ -60,6 +77,21 @@ fn forged_frames_harm_only_their_connection() {
         let words = (0..random.below(8)).flat_map(|_| [6, 1, 20, 1, 1, 20, 1, 1].map(|end| random.below(end) as u8));
         forge(&[seed as u8].into_iter().chain(words).collect::<Vec<_>>());
     });
+}
+
+#[test]
+fn a_failure_names_its_seed_and_ends_no_other_test() {
+    let failure = std::panic::catch_unwind(|| {
+        for_seeds(1, |seed| {
+            let mut world = world::World::new(network::Network::new(seed), 1);
+            schedule::connect_any(&mut world, 0, &[fabric::ADDRESS]);
+            // Dropping the client would now panic again.
+            std::mem::forget(world.network.borrow_mut());
+            panic!("on purpose");
+        })
+    });
+    let text = failure.unwrap_err().downcast::<String>().unwrap();
+    assert!(text.contains("on purpose\nfailed with SEED="), "{text}");
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Simulated devices and the network between them. Each step does one thing that is due, chosen at
 //! random, and panics where a real device would fail.
 
+use crate::fairness::Wait;
 use crate::random::Random;
 use std::collections::VecDeque;
+use std::ops::Range;
 use sumrdma::Error;
 use sumrdma::fabric::{Completion, Event, Grant, NEVER, Private, Remote, Span};
 
@@ -14,6 +16,23 @@ pub struct Node {
     pub grant: Grant,
     /// Whether offers are lost, so that both ends take the other for classic.
     pub classic: bool,
+    /// Whether offers lose their extension, so that both ends take the other for release 1.0.
+    pub old: bool,
+    /// Whether it has `Fabric::register`, and the most bytes that an open and a register can lock.
+    pub registers: bool,
+    pub open_limit: Option<usize>,
+    pub register_limit: Option<usize>,
+    /// The longest receive queue that a listener can have.
+    pub receive_limit: Option<usize>,
+    /// The call that loads the drivers, and how long that takes.
+    pub start_up: Option<(&'static str, u64)>,
+    pub listening: bool,
+    /// Whether the server answers a post before that call returns.
+    pub is_slow: bool,
+    /// Whether it refuses a post once the peer has closed, as iWARP does.
+    pub refuses_late_posts: bool,
+    /// Bytes that the caller has, which may not be posted or given to another client.
+    pub reserved: Vec<Range<usize>>,
     /// Entries of a send queue, a receive queue and the completion queue.
     pub sends: usize,
     pub receives: usize,
@@ -36,6 +55,16 @@ pub struct Node {
 impl Node {
     pub fn is_readable(&self) -> bool {
         self.fired || self.rung || !self.events.is_empty()
+    }
+
+    /// Rings its bell, as any thread can.
+    pub fn ring(&mut self) {
+        self.edge |= !std::mem::replace(&mut self.rung, true);
+    }
+
+    pub fn is_reserved(&self, span: Span) -> bool {
+        let start = span.start().addr();
+        self.reserved.iter().any(|range| range.start.max(start) < range.end.min(start + span.size()))
     }
 
     /// Whether an edge-triggered epoll would wake now.
@@ -66,8 +95,11 @@ pub struct Link {
     pub ready: bool,
     pub broken: bool,
     pub closed: bool,
-    /// Whether nothing gets through.
-    pub silent: bool,
+    /// Since when nothing gets through.
+    pub silent: Option<u64>,
+    /// The port that a client's link goes to.
+    pub port: u16,
+    pub wait: Wait,
     pub messages: usize,
     /// Every id that it has completed.
     pub ids: Vec<u64>,
@@ -101,6 +133,10 @@ pub fn bytes<'a>(span: Span) -> &'a mut [u8] {
 
 pub fn covers(outer: Option<Span>, address: usize, size: usize) -> bool {
     outer.is_some_and(|outer| address >= outer.start().addr() && address + size <= outer.start().addr() + outer.size())
+}
+
+pub fn addresses(bytes: &[u8]) -> Range<usize> {
+    bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len()
 }
 
 pub fn private(bytes: &[u8]) -> Private {
@@ -150,8 +186,17 @@ impl Network {
     }
 
     pub fn tell_peer(&mut self, link: usize, event: Event<usize>) {
-        if let Some(peer) = self.links[link].peer.filter(|&peer| !self.links[peer].closed && !self.links[link].silent) {
+        if let Some(peer) =
+            self.links[link].peer.filter(|&peer| !self.links[peer].closed && self.links[link].silent.is_none())
+        {
             self.links[peer].inbox.push_back(event);
+        }
+    }
+
+    /// Lets nothing more pass between the two ends of a connection.
+    pub fn silence(&mut self, link: usize) {
+        for end in [link].into_iter().chain(self.links[link].peer) {
+            self.links[end].silent.get_or_insert(self.now);
         }
     }
 
@@ -177,13 +222,16 @@ impl Network {
 
     fn notify(&mut self, index: usize) -> bool {
         let Some(event) = self.links[index].inbox.pop_front() else { return false };
+        if let Event::Request(..) = event {
+            self.links[index].wait.knocked = Some(self.now);
+        }
         self.raise(self.links[index].node, Some(index), event);
         true
     }
 
     fn transmit(&mut self, index: usize) -> bool {
         let link = &self.links[index];
-        let (Some(post), Some(peer), false) = (link.unsent.front(), link.peer, link.silent) else {
+        let (Some(post), Some(peer), None) = (link.unsent.front(), link.peer, link.silent) else {
             return false;
         };
         let (takes_receive, far) = (post.target.is_none() || post.immediate.is_some(), &self.links[peer]);
@@ -218,6 +266,9 @@ impl Network {
         landing.copy_from_slice(payload);
         if takes_receive {
             let (id, length) = (far.receives.pop_front().unwrap().0, payload.len() as u32);
+            if far.node == SERVER {
+                far.wait.notified(post.immediate, &post.bytes);
+            }
             self.complete(peer, Completion { id, length, immediate: post.immediate, error: None }, 0);
             self.check_capacity(self.links[peer].node);
             self.links[index].messages += 1;
@@ -228,7 +279,7 @@ impl Network {
 
     fn acknowledge(&mut self, index: usize) -> bool {
         let link = &mut self.links[index];
-        let Some(post) = (!link.silent).then(|| link.unacknowledged.pop_front()).flatten() else {
+        let Some(post) = link.silent.is_none().then(|| link.unacknowledged.pop_front()).flatten() else {
             return false;
         };
         assert!(

@@ -1,12 +1,14 @@
 //! What users do, and what goes wrong, in the order that a seed gives.
 
+use crate::fabric::ADDRESS;
 use crate::network::{Network, SERVER, bytes, private};
 use crate::service::{DEFER, ECHO, FAIL, RELEASE, UNKNOWN, expected};
-use crate::world::{ADDRESS, TIMEOUT, World};
+use crate::world::{TIMEOUT, Variation, World};
+use std::net::SocketAddr;
 use sumrdma::fabric::{Completion, Event};
-use sumrdma::{Error, Reply, SUM, Status};
+use sumrdma::{Error, SUM, Status};
 
-const DONE: (Status, Vec<u8>) = (Status::OK, vec![]);
+pub const DONE: (Status, Vec<u8>) = (Status::OK, vec![]);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Weather {
@@ -18,30 +20,32 @@ pub enum Weather {
     Failing(usize),
 }
 
-/// Gives the number of answers, and of fabric calls that could have failed.
-pub fn run(seed: u64, weather: Weather) -> (usize, usize) {
+pub fn world_in(seed: u64, weather: Weather, vary: Variation) -> World {
     let mut network = Network::new(seed);
     network.lawless = weather != Weather::Calm;
     if let Weather::Failing(call) = weather {
         network.failing_call = call;
     }
     let clients = 1 + network.random.below(3);
-    let mut world = World::new(network, clients);
+    let mut world = World::varied(network, clients, vary);
     for (index, user) in world.users.iter_mut().enumerate() {
         user.victim = weather != Weather::Calm && (index == 0 || weather != Weather::Stormy);
     }
+    world
+}
+
+/// Gives the number of answers, and of fabric calls that could have failed.
+pub fn run(seed: u64, weather: Weather) -> (usize, usize) {
+    let mut world = world_in(seed, weather, |_, _, _, _| {});
     for _ in 0..150 {
-        let user = world.below(clients);
+        let user = world.below(world.users.len());
         match world.below(40) {
             0..=2 => connect(&mut world, user),
             3 if world.below(3) == 0 => disconnect(&mut world, user),
             4 if world.below(8) == 0 => world.rest(3 * TIMEOUT),
             5 => block(&mut world, user),
             6 if weather == Weather::Stormy => strike(&mut world),
-            7 if weather == Weather::Stormy && world.below(4) == 0 => {
-                let (server, service) = &mut *world.host.borrow_mut();
-                service.connected.iter().filter(|known| known.1 == 1).for_each(|known| _ = server.disconnect(known.0));
-            }
+            7 if weather == Weather::Stormy && world.below(4) == 0 => world.host.borrow_mut().disconnect(1),
             7..=20 => (0..=world.below(6)).for_each(|_| submit(&mut world, user)),
             _ => (0..=world.below(6)).for_each(|_| _ = world.step()),
         }
@@ -66,35 +70,40 @@ fn after_blocking(world: &mut World, user: usize, since: u64) {
         "a blocking call took too long"
     );
     if world.users[user].victim {
-        world.users.iter_mut().flat_map(|user| user.owed.values_mut()).for_each(|owed| owed.1 += now - since);
+        world.users.iter_mut().flat_map(|user| user.owed.values_mut()).for_each(|owed| owed.by += now - since);
     }
 }
 
 fn connect(world: &mut World, user: usize) {
+    connect_any(world, user, &[ADDRESS]);
+}
+
+pub fn connect_any(world: &mut World, user: usize, peers: &[SocketAddr]) {
     // The server is sized for each client once, and a bystander must not find it full.
-    let lingering = |client| world.host.borrow().1.connected.iter().filter(|known| known.1 == client).count();
+    let lingering = |client| world.host.borrow().service.connected.iter().filter(|known| known.1 == client).count();
     if lingering(user + 1) > 0 {
         return;
     }
     let tag = world.tag();
-    match world.users[user].client.submit_connect(ADDRESS, tag) {
+    world.users[user].end_loans();
+    match world.users[user].client.submit_connect_any(peers, tag) {
         Ok(()) => {
-            world.users[user].leaving = false;
+            world.users[user].begin_connection();
             world.owe(user, tag, DONE, 1);
         }
         Err(error) => assert!(world.users[user].victim || matches!(error, Error::State(_))),
     }
 }
 
-fn disconnect(world: &mut World, user: usize) {
+pub fn disconnect(world: &mut World, user: usize) {
     let tag = world.tag();
     if world.users[user].client.submit_disconnect(tag).is_ok() {
-        world.users[user].leaving = true;
+        world.users[user].connection.leaving = true;
         world.owe(user, tag, DONE, 3);
     }
 }
 
-fn request(world: &mut World, user: usize) -> (u16, Vec<u8>, usize, u64) {
+pub fn request(world: &mut World, user: usize) -> (u16, Vec<u8>, usize, u64) {
     let (tag, most) = (world.tag(), world.users[user].client.message_size());
     let random = &mut world.network.borrow_mut().random;
     let method = random.pick(&[SUM, SUM, SUM, SUM, ECHO, ECHO, DEFER, FAIL, RELEASE, UNKNOWN]);
@@ -105,9 +114,9 @@ fn request(world: &mut World, user: usize) -> (u16, Vec<u8>, usize, u64) {
     (method, bytes, room, tag)
 }
 
-fn refusal_is_fair(world: &World, user: usize, error: Error) {
-    let fair = matches!(error, Error::State(_) | Error::Classic) || error == Error::Closed && world.users[user].leaving;
-    assert!(fair || world.users[user].victim, "a bystander was refused with {error:?}");
+pub fn refusal_is_fair(world: &World, user: usize, error: Error) {
+    let fair = matches!(error, Error::State(_) | Error::Classic) || world.users[user].is_excused(error);
+    assert!(fair, "a bystander was refused with {error:?}");
 }
 
 fn submit(world: &mut World, user: usize) {
@@ -127,6 +136,7 @@ fn block(world: &mut World, user: usize) {
     let pairs: Vec<_> = (0..world.below(30)).map(|_| (world.tag() as u32, world.below(1 << 32) as u32)).collect();
     let since = world.network.borrow().now;
     let many = world.below(2) == 0;
+    world.users[user].end_loans();
     let client = &mut world.users[user].client;
     let (wanted, got) = if many {
         let mut sums = vec![[0; 4]; pairs.len()];
@@ -134,18 +144,18 @@ fn block(world: &mut World, user: usize) {
         let wanted = pairs.iter().flat_map(|(a, b)| a.wrapping_add(*b).to_le_bytes()).collect();
         ((Status::OK, wanted), result.map(|()| (Status::OK, sums.concat())))
     } else {
-        let wanted = expected(method, &bytes, room.min(client.message_size()));
+        let wanted = expected(method, &bytes, room.min(client.reply_size()));
         (wanted, client.call(method, &bytes, room).map(|reply| (reply.status, reply.bytes.to_vec())))
     };
     match got {
-        Ok((status, bytes)) => world.users[user].judge(&wanted, Ok(Reply { status, bytes: &bytes })),
+        Ok(reply) => world.users[user].judge(&wanted, &reply),
         Err(error) => refusal_is_fair(world, user, error),
     }
     after_blocking(world, user, since);
 }
 
 /// Does one bad thing to an end, open or closed, of one of the first client's connections.
-fn strike(world: &mut World) {
+pub fn strike(world: &mut World) {
     let network = &mut *world.network.borrow_mut();
     let ends: Vec<_> = (0..network.links.len()).filter(|&index| network.links[index].client == 1).collect();
     let Some(&index) = ends.iter().rev().nth(network.random.below(4)) else { return };
@@ -162,14 +172,11 @@ fn strike(world: &mut World) {
     }
     match random.below(6) {
         0 => network.break_link(index, &Error::PeerLost),
-        1 => {
-            link.silent = true;
-            link.peer.inspect(|&peer| network.links[peer].silent = true);
-        }
+        1 => network.silence(index),
         2 if node == SERVER && link.exposed.is_some() => {
             let exposed = bytes(link.exposed.unwrap());
             exposed[random.below(exposed.len().min(48))] ^= 1 << random.below(8);
-            (world.users[0].deceived, world.host.borrow_mut().1.tampered) = (true, true);
+            (world.users[0].deceived, world.host.borrow_mut().service.tampered) = (true, true);
         }
         3 => network.raise(SERVER, None, Event::Moved),
         _ if node != SERVER || link.local.is_some() => {
@@ -200,6 +207,7 @@ pub fn move_address(seed: u64) {
     world.network.borrow_mut().raise(SERVER, None, Event::Moved);
     world.settle();
     assert_eq!(world.network.borrow().calls, calls + 1, "the server did not listen again");
+    world.users[0].end_loans();
     let client = &mut world.users[0].client;
     assert_eq!(client.add(1, 2), Err([Error::DeviceLost, Error::Disconnected][end]));
     assert_eq!(client.connect(ADDRESS).and_then(|()| client.add(1, 2)), Ok(3));
@@ -212,7 +220,7 @@ pub fn forge(input: &[u8]) {
     let mut network = Network::new(u64::from(choice / 4));
     network.lawless = true;
     let mut world = World::new(network, 2);
-    (world.users[0].victim, world.users[0].deceived, world.host.borrow_mut().1.tampered) = (true, true, true);
+    (world.users[0].victim, world.users[0].deceived, world.host.borrow_mut().service.tampered) = (true, true, true);
     (0..2).for_each(|user| connect(&mut world, user));
     world.rest(TIMEOUT / 10);
     // Half the inputs get a valid head, so that their records are read.

@@ -1,7 +1,10 @@
 //! The simulated server's handler, and what each request must get from it.
 
 use crate::fabric::Simulated;
+use crate::network::{Network, SERVER, addresses};
+use std::cell::RefCell;
 use std::collections::HashSet;
+use std::rc::Rc;
 use sumrdma::*;
 
 pub const ECHO: u16 = 1;
@@ -10,15 +13,64 @@ pub const FAIL: u16 = 3;
 /// Answers the oldest deferred request from inside the handler, and echoes.
 pub const RELEASE: u16 = 4;
 pub const UNKNOWN: u16 = 5;
+/// Echoes bytes that it may have seen before.
+pub const CHAIN: u16 = 6;
+/// Starts a long drain from inside the handler, and echoes.
+pub const DRAIN: u16 = 7;
+/// These keep the request. It is finished soon, finished in the handler, or dropped there.
+pub const KEEP: u16 = 8;
+pub const KEEP_AND_FINISH: u16 = 9;
+pub const KEEP_AND_DROP: u16 = 10;
+/// These wait until a schedule answers, finishes or drops them, which may be never.
+pub const SLOW_DEFER: u16 = 11;
+pub const SLOW_KEEP: u16 = 12;
+pub const SLOW_DROP: u16 = 13;
 
+pub const LONG_DRAIN_MS: u32 = 100_000;
+
+/// What a keeper has written all over its reply buffer.
+const SCRAWL: u8 = 0xfd;
+
+/// A request that waits for its answer.
+pub struct Job {
+    pub ticket: Ticket,
+    pub method: u16,
+    pub request: Vec<u8>,
+    pub kept: Option<Kept>,
+    /// Whether its client may have changed it.
+    is_suspect: bool,
+}
+
+/// What the server has done that its clients may notice.
 #[derive(Default)]
+pub struct History {
+    /// The first operand of every sum, and the first bytes of every long request, are unique.
+    pub seen: HashSet<u32>,
+    /// The earliest time at which the running drain may drop what is left.
+    pub drain_deadline: Option<u64>,
+    /// The last time that the server was draining or down, and the last that it dropped everybody.
+    pub last_down: u64,
+    pub last_cut: u64,
+    /// Whether a client has gone while a request of its was kept, so that its slot stayed taken.
+    pub orphans: bool,
+}
+
 pub struct Service {
+    pub network: Rc<RefCell<Network>>,
+    pub history: Rc<RefCell<History>>,
     pub connected: Vec<(Connection, usize)>,
     pub deferred: Vec<(Ticket, Vec<u8>)>,
-    /// The first operand of every sum, and the first bytes of every long request, are unique.
-    seen: HashSet<Vec<u8>>,
+    /// Kept requests that are finished before the world settles, and requests that wait for the schedule.
+    pub kept: Vec<Job>,
+    pub slow: Vec<Job>,
+    /// Every ticket of this server that was answered late.
+    pub tickets: Vec<Ticket>,
     /// Whether the first client's frames have been tampered with.
     pub tampered: bool,
+    /// The server's count of frames when a handler last ran.
+    pub frames: u64,
+    /// The peer that has just been admitted, whose outcome must be the next news.
+    admitted: Option<std::net::SocketAddr>,
 }
 
 pub fn expected(method: u16, request: &[u8], room: usize) -> (Status, Vec<u8>) {
@@ -26,13 +78,53 @@ pub fn expected(method: u16, request: &[u8], room: usize) -> (Status, Vec<u8>) {
     match method {
         SUM => (Status::OK, word(0).wrapping_add(word(4)).to_le_bytes().into()),
         UNKNOWN => (Status::UNKNOWN_METHOD, vec![]),
+        KEEP_AND_DROP | SLOW_DROP => (Status::FAILED, vec![]),
         _ if request.len() > room => (Status::REPLY_TOO_BIG, vec![]),
         FAIL => (Status(300), request.into()),
         _ => (Status::OK, request.into()),
     }
 }
 
+/// The number that tells a request from all others, if it has one.
+pub fn mark(method: u16, request: &[u8]) -> Option<u32> {
+    request.first_chunk().map(|&mark| u32::from_le_bytes(mark)).filter(|&mark| mark != 0 && method != CHAIN)
+}
+
+fn copy_of(request: Exposed<'_>) -> Vec<u8> {
+    let mut copy = vec![0; request.len()];
+    assert_eq!(request.read(0, &mut copy), request.len());
+    copy
+}
+
+fn buffers(kept: &mut Kept) -> [std::ops::Range<usize>; 2] {
+    let request = kept.request().as_ptr().addr();
+    [request..request + kept.request().len(), addresses(kept.reply())]
+}
+
+impl History {
+    pub fn drain(&mut self, now: u64, milliseconds: u32) {
+        let deadline = now + u64::from(milliseconds) * 1_000_000;
+        self.drain_deadline = Some(self.drain_deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+        self.last_down = u64::MAX;
+    }
+}
+
 impl Service {
+    pub fn new(network: Rc<RefCell<Network>>) -> Self {
+        Self {
+            network,
+            history: Rc::default(),
+            connected: vec![],
+            deferred: vec![],
+            kept: vec![],
+            slow: vec![],
+            tickets: vec![],
+            tampered: false,
+            frames: 0,
+            admitted: None,
+        }
+    }
+
     fn release(&mut self, mut server: Control<'_, Simulated>) {
         if !self.deferred.is_empty() {
             let (ticket, reply) = self.deferred.remove(0);
@@ -40,16 +132,65 @@ impl Service {
         }
     }
 
-    fn note(&mut self, connection: Connection, mark: &[u8]) {
-        let client =
-            self.connected.iter().find(|known| known.0 == connection).expect("a request without a connection").1;
-        let exempt = self.tampered && client == 1 || mark.len() < 4 || mark[..4] == [0; 4];
-        assert!(exempt || self.seen.insert(mark[..4].into()), "a request was served twice");
+    pub fn client_of(&self, connection: Connection) -> Option<usize> {
+        self.connected.iter().find(|known| known.0 == connection).map(|known| known.1)
+    }
+
+    /// Notes a request that a handler sees, and gives its client.
+    fn note(&mut self, server: &Control<'_, Simulated>, connection: Connection, mark: Option<u32>) -> usize {
+        let client = self.client_of(connection).expect("a request without a connection");
+        let (network, history) = (&mut self.network.borrow_mut(), &mut *self.history.borrow_mut());
+        let exempt = self.tampered && client == 1;
+        assert!(exempt || mark.is_none_or(|mark| history.seen.insert(mark)), "a request was served twice");
+        if std::mem::replace(&mut self.frames, server.counters().frames) != self.frames {
+            network.frame_begins(connection.slot);
+            let is_late = history.drain_deadline.is_some() && !network.nodes[client].classic;
+            assert!(!is_late, "a frame reached a handler in a drain");
+        }
+        client
+    }
+
+    /// Ends a kept request as its worker would, after checking that nobody has touched its buffers.
+    pub fn finish(&mut self, job: Job) {
+        let mut kept = job.kept.expect("the request is kept");
+        assert!(job.is_suspect || copy_of(kept.request()) == job.request, "a kept request changed");
+        assert!(kept.reply().iter().all(|&byte| byte == SCRAWL), "a kept reply buffer changed");
+        let buffers = buffers(&mut kept);
+        self.network.borrow_mut().nodes[SERVER].reserved.retain(|range| !buffers.contains(range));
+        if let KEEP_AND_DROP | SLOW_DROP = job.method {
+            return drop(kept);
+        }
+        let fits = kept.reply().get_mut(..job.request.len()).map(|reply| reply.copy_from_slice(&job.request));
+        let wanted = if kept.is_wanted() { fits.ok_or(Error::ReplyTooBig) } else { Err(Error::Gone) };
+        let wake = || self.network.borrow_mut().nodes[SERVER].ring();
+        assert_eq!(kept.finish(Status::OK, job.request.len(), wake), wanted);
+    }
+
+    fn keep(&mut self, mut server: Control<'_, Simulated>, request: Incoming<'_>, client: usize) {
+        let (ticket, method, mut kept) = (request.ticket(), request.method(), request.keep());
+        assert!((kept.connection(), kept.method()) == (ticket.connection, method) && kept.is_wanted());
+        assert!(server.reply(ticket, Status::OK, &[]).is_err(), "a reply took a kept request");
+        kept.reply().fill(SCRAWL);
+        self.network.borrow_mut().nodes[SERVER].reserved.extend(buffers(&mut kept));
+        let is_suspect = client == 1 && self.network.borrow().lawless;
+        let job = Job { ticket, method, request: copy_of(kept.request()), kept: Some(kept), is_suspect };
+        match method {
+            KEEP => self.kept.push(job),
+            SLOW_KEEP | SLOW_DROP => self.slow.push(job),
+            _ => self.finish(job),
+        }
     }
 }
 
 impl Handler<Simulated> for Service {
+    fn admit(&mut self, _: Control<'_, Simulated>, peer: Peer<'_>) -> bool {
+        assert_eq!(self.admitted.replace(peer.address), None, "an admit had no outcome");
+        true
+    }
+
     fn change(&mut self, _: Control<'_, Simulated>, peer: Peer<'_>, change: Change) {
+        let admitted = self.admitted.take();
+        assert!(admitted == Some(peer.address) || admitted.is_none() && change != Change::Connected);
         let known = self.connected.iter().position(|known| known.0.slot == peer.connection.slot);
         match (change, peer.address.ip()) {
             (Change::Connected, std::net::IpAddr::V4(ip)) => {
@@ -57,34 +198,64 @@ impl Handler<Simulated> for Service {
                 self.connected.push((peer.connection, ip.octets()[3].into()));
             }
             (Change::Disconnected(_), _) => {
-                assert_eq!(self.connected.remove(known.unwrap()).0, peer.connection)
+                assert_eq!(self.connected.remove(known.unwrap()).0, peer.connection);
+                let kept = self.kept.iter().chain(&self.slow).filter_map(|job| job.kept.as_ref());
+                for orphan in kept.filter(|kept| kept.connection() == peer.connection) {
+                    assert!(!orphan.is_wanted(), "a client that has gone still wants its reply");
+                    self.history.borrow_mut().orphans = true;
+                }
             }
             _ => {}
         }
     }
 
     fn sum(&mut self, server: Control<'_, Simulated>, connection: Connection, a: u32, b: u32) {
-        self.note(connection, &a.to_le_bytes());
+        self.note(&server, connection, mark(SUM, &a.to_le_bytes()));
         if b.is_multiple_of(4) {
             self.release(server);
         }
     }
 
-    fn call(&mut self, server: Control<'_, Simulated>, call: Call<'_>) -> Answer {
-        self.note(call.ticket.connection, call.request);
-        if call.method == RELEASE {
-            self.release(server);
+    fn incoming(&mut self, server: Control<'_, Simulated>, mut request: Incoming<'_>) -> Answer {
+        let (ticket, method, mut start) = (request.ticket(), request.method(), [0; 4]);
+        let length = request.request().read(0, &mut start);
+        let client = self.note(&server, ticket.connection, mark(method, &start[..length]));
+        assert!(
+            request.request().as_ptr().addr().is_multiple_of(8) && request.reply().as_ptr().addr().is_multiple_of(8)
+        );
+        if let DEFER | KEEP | SLOW_DEFER | SLOW_KEEP = method {
+            self.tickets.push(ticket);
         }
-        if call.method == DEFER {
-            self.deferred.push((call.ticket, call.request.into()));
-            return Answer::Later;
+        if let KEEP | KEEP_AND_FINISH | KEEP_AND_DROP | SLOW_KEEP | SLOW_DROP = method {
+            self.keep(server, request, client);
+            // What a handler returns after it has kept the request does not count.
+            return if start[0] % 2 == 0 { Answer::Later } else { Answer::Now(Status(999), 0) };
         }
-        if let Some(reply) = call.reply.get_mut(..call.request.len()) {
-            reply.copy_from_slice(call.request);
+        self.call(server, request.into_call())
+    }
+
+    fn call(&mut self, mut server: Control<'_, Simulated>, call: Call<'_>) -> Answer {
+        let Call { ticket, method, request, reply } = call;
+        match method {
+            RELEASE => self.release(server),
+            // A frame that was tampered with could ask for anything.
+            DRAIN if !self.tampered => {
+                self.history.borrow_mut().drain(self.network.borrow().now, LONG_DRAIN_MS);
+                server.drain(LONG_DRAIN_MS);
+            }
+            DEFER => self.deferred.push((ticket, request.into())),
+            SLOW_DEFER => {
+                self.slow.push(Job { ticket, method, request: request.into(), kept: None, is_suspect: false })
+            }
+            _ => {}
         }
-        match call.method {
-            ECHO | RELEASE => Answer::Now(Status::OK, call.request.len()),
-            FAIL => Answer::Now(Status(300), call.request.len()),
+        if let Some(reply) = reply.get_mut(..request.len()) {
+            reply.copy_from_slice(request);
+        }
+        match method {
+            DEFER | SLOW_DEFER => Answer::Later,
+            ECHO | RELEASE | CHAIN | DRAIN => Answer::Now(Status::OK, request.len()),
+            FAIL => Answer::Now(Status(300), request.len()),
             _ => Answer::Now(Status::UNKNOWN_METHOD, 0),
         }
     }

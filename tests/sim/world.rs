@@ -1,107 +1,97 @@
-//! A real server and real clients on the simulated network, with a ledger of what each is owed.
+//! A real server and real clients on the simulated network.
 //!
 //! Nobody is polled unless an edge-triggered loop would wake, and the clock jumps only when nothing
 //! else can happen. So a lost wake-up shows as a request that needed a timer.
 
 use crate::fabric::{PAGE, Simulated};
+use crate::host::Host;
+use crate::lent::Lent;
+use crate::machine::Machine;
 use crate::network::{Network, Node, SERVER};
-use crate::service::{Service, expected};
+use crate::random::Random;
+use crate::service::{SLOW_DEFER, expected, mark};
+use crate::user::{Habits, Outcome, Owed, User};
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use sumrdma::fabric::Grant;
 use sumrdma::*;
 
-pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 0), 20000));
 pub const TIMEOUT: u64 = 5_000_000_000;
 
-pub struct User {
-    pub client: Client<Simulated>,
-    /// The reply that each tag must get, and the time by which it must have ended.
-    pub owed: HashMap<u64, ((Status, Vec<u8>), u64)>,
-    /// Whether it may see errors, and whether it may see wrong answers.
-    pub victim: bool,
-    pub deceived: bool,
-    pub leaving: bool,
-    pub answers: usize,
-}
+/// Changes the options and the device of the node with this number.
+pub type Variation = fn(&mut Random, usize, &mut Options, &mut Node);
 
 pub struct World {
     pub users: Vec<User>,
-    pub host: Rc<RefCell<(Server<Simulated>, Service)>>,
+    pub host: Rc<RefCell<Host>>,
     pub network: Rc<RefCell<Network>>,
     pub next_tag: u64,
-    others: Rc<dyn Fn() -> bool>,
-    /// Last, so that it outlives the objects.
-    _memory: Vec<Vec<u8>>,
-}
-
-/// Dirty memory of exactly the size asked for, at an odd address.
-fn lend(all: &mut Vec<Vec<u8>>, size: Result<usize>) -> Memory {
-    all.push(vec![0xa5; size.unwrap() + 1]);
-    // SAFETY: the world keeps the bytes until its objects are gone, and never looks at them.
-    unsafe { Memory::from_raw(all.last_mut().unwrap().as_mut_ptr().add(1), size.unwrap()) }
-}
-
-impl User {
-    pub fn judge(&mut self, wanted: &(Status, Vec<u8>), got: Result<Reply<'_>>) {
-        match got {
-            Ok(reply) => assert!(
-                self.deceived || (reply.status, reply.bytes) == (wanted.0, &wanted.1),
-                "{reply:?} is not {wanted:?}"
-            ),
-            Err(error) => assert!(self.victim || self.leaving && error == Error::Closed, "a bystander got {error:?}"),
-        }
-        self.answers += usize::from(got.is_ok());
-    }
+    /// Last, so that it outlives the clients.
+    _memory: Vec<Lent>,
 }
 
 impl World {
     /// A world with random devices and options.
-    pub fn new(mut network: Network, clients: usize) -> Self {
-        let mut memory = vec![];
+    pub fn new(network: Network, clients: usize) -> Self {
+        Self::varied(network, clients, |_, _, _, _| {})
+    }
+
+    pub fn varied(mut network: Network, clients: usize, vary: Variation) -> Self {
         let options: Vec<_> = (0..=clients)
-            .map(|node| {
+            .map(|index| {
                 let (random, mut options) = (&mut network.random, Options::default());
                 (options.clients, options.frames) = (clients as u32 + 1, random.pick(&[1, 1, 2, 4, 7]));
                 (options.message_size, options.spin_us) = (random.pick(&[8, 21, 64, 200, 200]), random.pick(&[0, 3]));
                 let grant = Grant { inline: random.pick(&[0, 24, 64]), immediate: !random.one_in(4), key: 0 };
-                let classic = node != SERVER && random.one_in(6);
-                network.nodes.push(Node { grant, classic, ..Node::default() });
+                let mut node = Node { grant, classic: index != SERVER && random.one_in(6), ..Node::default() };
+                vary(random, index, &mut options, &mut node);
+                network.nodes.push(node);
                 options
             })
             .collect();
         let network = Rc::new(RefCell::new(network));
-        let fabric = |node, others| Simulated { network: network.clone(), node, others };
-        let lent = lend(&mut memory, Server::<Simulated>::bytes(&options[SERVER], PAGE));
-        let mut server = Server::new(fabric(SERVER, Rc::new(|| false)), lent, &options[SERVER]).unwrap();
-        while server.listen(ADDRESS).is_err() {}
-        server.descriptor();
-        let host = Rc::new(RefCell::new((server, Service::default())));
-        let (weak, shared) = (Rc::downgrade(&host), network.clone());
-        let others: Rc<dyn Fn() -> bool> = Rc::new(move || {
-            let host = weak.upgrade().unwrap();
-            let (server, service) = &mut *host.borrow_mut();
-            if shared.borrow_mut().nodes[SERVER].take_edge() {
-                return server.poll(service).or_else(|_| server.listen(ADDRESS)).is_ok();
-            }
-            let Some((ticket, reply)) = service.deferred.pop() else { return false };
-            let _ = server.reply(ticket, Status::OK, &reply);
-            assert_eq!(server.reply(ticket, Status::OK, &reply), Err(Error::Gone));
-            true
-        });
+        let host = Rc::new(RefCell::new(Host::new(Machine::new(network.clone(), options[SERVER]))));
+        let weak = Rc::downgrade(&host);
+        let others: Rc<dyn Fn() -> bool> = Rc::new(move || weak.upgrade().unwrap().borrow_mut().work());
+        let memory: Vec<_> = options[1..].iter().map(|own| Lent::new(Client::<Simulated>::bytes(own, PAGE))).collect();
         let users = (1..=clients).map(|node| {
-            let lent = lend(&mut memory, Client::<Simulated>::bytes(&options[node], PAGE));
-            let mut client = Client::new(fabric(node, others.clone()), lent, &options[node]).unwrap();
+            let fabric = Simulated { network: network.clone(), node, others: others.clone() };
+            // SAFETY: the world drops its clients before their memory.
+            let mut client = Client::new(fabric, unsafe { memory[node - 1].memory() }, &options[node]).unwrap();
             client.descriptor();
-            User { client, owed: HashMap::new(), victim: false, deceived: false, leaving: false, answers: 0 }
+            let nodes = &network.borrow().nodes;
+            User {
+                client,
+                node,
+                network: network.clone(),
+                history: host.borrow().service.history.clone(),
+                owed: BTreeMap::new(),
+                loans: vec![],
+                victim: false,
+                deceived: false,
+                answers: 0,
+                window: if nodes[node].classic { 1 } else { options[node].frames.min(options[SERVER].frames) as usize },
+                can_cancel: !nodes[node].classic && !nodes[node].old && nodes[SERVER].receive_limit.is_none(),
+                deadline_ms: 0,
+                flushes: false,
+                unflushed: false,
+                connection: Habits { began: u64::MAX, ..Habits::default() },
+            }
         });
-        Self { users: users.collect(), host, network, next_tag: 1, others, _memory: memory }
+        Self { users: users.collect(), host, network, next_tag: 1, _memory: memory }
+    }
+
+    pub fn now(&self) -> u64 {
+        self.network.borrow().now
     }
 
     pub fn below(&self, end: usize) -> usize {
         self.network.borrow_mut().random.below(end)
+    }
+
+    pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
+        self.network.borrow_mut().random.pick(choices)
     }
 
     pub fn tag(&mut self) -> u64 {
@@ -114,36 +104,40 @@ impl World {
         if self.network.borrow().nodes.iter().any(|node| node.classic) { TIMEOUT / 10 } else { TIMEOUT / 100 }
     }
 
-    /// Enters a submitted request, connect or disconnect in the ledger.
-    pub fn owe(&mut self, user: usize, tag: u64, reply: (Status, Vec<u8>), timeouts: u64) {
-        let deadline = self.network.borrow().now + timeouts * TIMEOUT + self.slack();
-        self.users[user].owed.insert(tag, (reply, deadline));
+    /// Enters a submitted connect or disconnect in the ledger.
+    pub fn owe(&mut self, user: usize, tag: u64, reply: Outcome, timeouts: u64) {
+        let by = self.now() + timeouts * TIMEOUT + self.slack();
+        self.users[user].owed.insert(tag, Owed::new(reply, by));
+    }
+
+    /// The ledger's entry for a request that is about to be made.
+    pub fn entry(&mut self, user: usize, method: u16, request: &[u8], room: usize) -> Owed {
+        let (now, slack, user) = (self.now(), self.slack(), &mut self.users[user]);
+        let deadline = (user.deadline_ms > 0).then(|| now + u64::from(user.deadline_ms) * 1_000_000);
+        let (reply, slow) = (expected(method, request, room.min(user.client.reply_size())), method >= SLOW_DEFER);
+        user.connection.sent_alone |= deadline.is_some();
+        user.connection.sent_slow |= slow;
+        user.unflushed = user.flushes;
+        let by = deadline.unwrap_or(now + TIMEOUT) + slack;
+        Owed { reply, by, mark: mark(method, request), deadline, cancelled: false, slow }
     }
 
     pub fn submit(&mut self, user: usize, method: u16, request: &[u8], room: usize, tag: u64) -> Result {
-        let room_given = room.min(self.users[user].client.message_size());
+        let entry = self.entry(user, method, request, room);
         self.users[user].client.submit(method, request, room, tag)?;
-        self.owe(user, tag, expected(method, request, room_given), 1);
+        self.users[user].owed.insert(tag, entry);
         Ok(())
     }
 
-    /// Polls a client if it has been woken.
+    /// Polls a client if it has been woken. One that flushes does that or polls before it sleeps.
     pub fn wake(&mut self, index: usize) -> bool {
-        if !self.network.borrow_mut().nodes[index + 1].take_edge() {
+        if self.users[index].unflushed && self.below(2) == 0 {
+            let _ = self.users[index].flush();
+        } else if self.users[index].unflushed || self.network.borrow_mut().nodes[index + 1].take_edge() {
+            let limit = 1 + self.below(4);
+            self.users[index].poll(limit);
+        } else {
             return false;
-        }
-        let (limit, mut ended) = (1 + self.below(4), vec![]);
-        let user = &mut self.users[index];
-        let count = user
-            .client
-            .poll(limit, |tag, reply| ended.push((tag, reply.map(|reply| (reply.status, reply.bytes.to_vec())))));
-        assert!(count == ended.len() && count <= limit);
-        for (tag, got) in ended {
-            let (wanted, _) = user.owed.remove(&tag).expect("a request ended twice");
-            user.judge(
-                &wanted,
-                got.as_ref().map(|(status, bytes)| Reply { status: *status, bytes }).map_err(|error| *error),
-            );
         }
         true
     }
@@ -154,7 +148,7 @@ impl World {
         let start = self.below(count);
         (start..start + count).any(|party| match party % count {
             0 => self.network.borrow_mut().step(),
-            1 => (self.others)(),
+            1 => self.host.borrow_mut().work(),
             user => self.wake(user - 2),
         })
     }
@@ -174,22 +168,31 @@ impl World {
     pub fn settle(&mut self) {
         assert!((0..100_000).any(|_| !self.step() && !self.pause()), "a loop spins");
         for user in &self.users {
-            assert!(user.victim || user.owed.is_empty(), "a wake-up or a request was lost");
+            let is_paid = user.owed.values().all(|owed| owed.slow) || user.may_be_ignored();
+            assert!(user.victim || is_paid, "a wake-up or a request was lost");
         }
     }
 
     /// Lets time pass.
     pub fn rest(&mut self, nanoseconds: u64) {
         self.settle();
-        let end = self.network.borrow().now + nanoseconds;
-        while self.network.borrow().now < end {
+        let end = self.now() + nanoseconds;
+        while self.now() < end {
             self.network.borrow_mut().advance(end);
+            self.check_vanished();
             self.settle();
-            let now = self.network.borrow().now;
+            let now = self.now();
             assert!(
-                self.users.iter().flat_map(|user| user.owed.values()).all(|owed| now <= owed.1),
+                self.users.iter().flat_map(|user| user.owed.values()).all(|owed| now <= owed.by),
                 "a deadline was missed"
             );
+        }
+    }
+
+    fn check_vanished(&self) {
+        let (limit, network) = (9 * TIMEOUT / 4 + self.slack(), self.network.borrow());
+        for link in network.links.iter().filter(|link| link.node == SERVER && link.ready && !link.closed) {
+            assert!(link.silent.is_none_or(|since| network.now <= since + limit), "a vanished client keeps its slot");
         }
     }
 
@@ -197,9 +200,10 @@ impl World {
     pub fn finish(mut self) -> usize {
         self.rest(4 * TIMEOUT);
         assert!(self.users.iter().all(|user| user.owed.is_empty()), "a request never ended");
+        self.users.iter_mut().for_each(User::end_loans);
         let answers = self.users.drain(..).map(|user| user.answers).sum();
         self.rest(3 * TIMEOUT);
-        assert_eq!(self.host.borrow().1.connected, [], "a slot was never freed");
+        assert_eq!(self.host.borrow().service.connected, [], "a slot was never freed");
         assert!(self.network.borrow().nodes[SERVER].timer.is_none(), "a server without clients still wakes");
         answers
     }

@@ -1,0 +1,70 @@
+//! Deep windows of slow requests, and keepers that drop theirs.
+
+use super::rig::*;
+use crate::fabric::Simulated;
+use crate::network::SERVER;
+use crate::seeds::for_seeds;
+use sumrdma::*;
+
+#[test]
+fn a_full_window_of_slow_requests_leaves_a_frame_for_quick_calls() {
+    for_seeds(10, |seed| {
+        let mut options = options(128, 8);
+        options.reply_size = Some(100);
+        let rig = Rig::new(seed, options, Plain::default());
+        let mut client = rig.connected(options);
+        assert_eq!((client.message_size(), client.reply_size()), (8, 100));
+        client.set_deadline(1_000_000);
+        (0..127).for_each(|tag| assert_eq!(client.submit(DEFER, b"", 100, tag), Ok(())));
+        assert_eq!(client.submit(DEFER, b"", 100, 127), Err(Error::Again));
+        client.set_deadline(0);
+        assert_eq!(rig.next(&mut client, 3 * TIMEOUT), []);
+
+        let mut waiting: Vec<_> = (0..).zip(rig.handler.take().tickets).collect();
+        assert_eq!(waiting.len(), 127);
+        while !waiting.is_empty() {
+            let since = rig.now();
+            assert_eq!((client.add(1, 2), rig.now() - since < MILLISECOND), (Ok(3), true));
+            let (tag, ticket) = waiting.swap_remove(rig.below(waiting.len() as u64) as usize);
+            assert_eq!(rig.server().reply(ticket, Status::OK, &[tag; 100]), Ok(()));
+            assert_eq!(rig.all(&mut client), [(tag.into(), Ok(vec![tag; 100]))]);
+        }
+    });
+}
+
+#[test]
+fn a_request_whose_handler_panics_does_not_keep_its_frame() {
+    for_seeds(10, |seed| {
+        let rig = Rig::new(seed, options(1, 8), Plain::default());
+        let mut client = rig.connected(options(1, 8));
+        client.set_deadline(1000);
+        assert!(client.call(PANIC, b"", 8).is_err());
+        let sum = client.add(1, 2);
+        assert!(matches!(sum, Ok(3) | Err(Error::Disconnected | Error::PeerLost)), "{sum:?}");
+    });
+}
+
+#[derive(Default)]
+struct Keeper(Vec<Kept>);
+
+impl Handler<Simulated> for Keeper {
+    fn incoming(&mut self, _: Control<'_, Simulated>, request: Incoming<'_>) -> Answer {
+        self.0.push(request.keep());
+        Answer::Later
+    }
+}
+
+#[test]
+fn a_dropped_request_does_not_keep_a_later_finish_from_waking_the_server() {
+    for_seeds(10, |seed| {
+        let rig = Rig::new(seed, options(4, 8), Keeper::default());
+        let mut client = rig.connected(options(4, 8));
+        client.set_deadline(1_000_000);
+        (0..2).for_each(|tag| assert_eq!(client.submit(ECHO, b"", 8, tag), Ok(())));
+        assert_eq!(rig.all(&mut client), []);
+        let mut kept = rig.handler.take().0;
+        drop(kept.remove(0));
+        assert_eq!(kept.remove(0).finish(Status::OK, 0, || rig.network.borrow_mut().nodes[SERVER].ring()), Ok(()));
+        assert_eq!(rig.all(&mut client), [(0, Err(Error::Handler(256))), (1, Ok(vec![]))]);
+    });
+}

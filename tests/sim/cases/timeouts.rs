@@ -1,0 +1,106 @@
+//! Who is blamed for silence, and when.
+
+use super::rig::*;
+use crate::fabric::ADDRESS;
+use crate::network::SERVER;
+use crate::seeds::for_seeds;
+use sumrdma::{Change, Error};
+
+const SLACK: u64 = 10 * MILLISECOND;
+
+fn rig(seed: u64) -> Rig<Plain> {
+    Rig::new(seed, options(4, 64), Plain::default())
+}
+
+#[test]
+fn a_dead_server_is_found_in_about_the_timeout_under_a_long_deadline() {
+    for_seeds(200, |seed| {
+        let rig = rig(seed);
+        let mut client = rig.connected(options(4, 64));
+        client.set_deadline(1_000_000);
+        assert_eq!(client.submit(DEFER, b"", 8, 1), Ok(()));
+        assert_eq!(rig.next(&mut client, rig.below(5 * TIMEOUT)), []);
+        rig.network.borrow_mut().silence(0);
+        assert_eq!(rig.next(&mut client, TIMEOUT / 2), []);
+        assert_eq!(rig.next(&mut client, 3 * TIMEOUT / 4 + SLACK), [(1, Err(Error::Timeout))]);
+    });
+}
+
+#[test]
+fn a_vanished_client_loses_its_slot_within_two_and_a_quarter_timeouts() {
+    for_seeds(200, |seed| {
+        let rig = rig(seed);
+        let mut client = rig.connected(options(4, 64));
+        assert_eq!(rig.next(&mut client, rig.below(5 * TIMEOUT)), []);
+        if seed % 2 == 0 {
+            assert_eq!(client.add(1, 2), Ok(3));
+        }
+        rig.network.borrow_mut().silence(0);
+        rig.next(&mut client, 9 * TIMEOUT / 4 + SLACK);
+        assert_eq!(rig.handler.borrow().changes, [Change::Connected, Change::Disconnected(Error::Timeout)]);
+    });
+}
+
+#[test]
+fn a_slow_handler_is_told_from_a_dead_link() {
+    for_seeds(400, |seed| {
+        let (rig, is_dead, blocks) = (rig(seed), seed & 1 != 0, seed & 2 != 0);
+        let mut client = rig.connected(options(4, 64));
+        for _ in 0..rig.below(3) {
+            assert_eq!(rig.next(&mut client, rig.below(TIMEOUT)), []);
+            assert_eq!(client.add(1, 2), Ok(3));
+        }
+        if is_dead {
+            rig.network.borrow_mut().silence(0);
+        }
+        let (since, wanted) = (rig.now(), if is_dead { Error::Timeout } else { Error::Unanswered });
+        if blocks {
+            assert_eq!(client.call(DEFER, b"", 8), Err(wanted));
+        } else {
+            assert_eq!(client.submit(DEFER, b"", 8, 1), Ok(()));
+            assert_eq!(rig.next(&mut client, 2 * TIMEOUT), [(1, Err(wanted))]);
+        }
+        let earliest = if is_dead { 3 * TIMEOUT / 4 } else { TIMEOUT };
+        assert!((earliest..TIMEOUT + SLACK).contains(&(rig.now() - since)), "after {} ns", rig.now() - since);
+    });
+}
+
+#[test]
+fn a_start_up_that_outlasts_the_timeout_is_not_charged_to_the_peer() {
+    for_seeds(160, |seed| {
+        let (rig, call) = (rig(seed), ["resolve", "event", "open", "connect"][seed as usize % 4]);
+        let mut client = rig.client(options(4, 64), |node| node.start_up = Some((call, 3 * TIMEOUT)));
+        if seed & 4 == 0 {
+            assert_eq!(client.connect(ADDRESS), Ok(()), "{call}");
+        } else {
+            assert_eq!(client.submit_connect(ADDRESS, 1), Ok(()));
+            assert_eq!(rig.next(&mut client, 4 * TIMEOUT), [(1, Ok(vec![]))], "{call}");
+        }
+        assert!(rig.now() > 3 * TIMEOUT);
+        assert_eq!(client.add(1, 2), Ok(3));
+    });
+}
+
+#[test]
+fn a_probe_behind_a_long_reply_does_not_cost_a_live_client_its_slot() {
+    const SIZE: usize = 1 << 20;
+    for_seeds(2, |seed| {
+        let mut options = options(1, SIZE as u32);
+        options.clients = 1;
+        let rig = Rig::new(seed, options, Plain::default());
+        let mut client = rig.connected(options);
+        client.set_deadline(1_000_000);
+        assert_eq!(client.submit(DEFER, b"", SIZE, 1), Ok(()));
+        assert_eq!(rig.all(&mut client), []);
+
+        // The server's device takes four timeouts over the reply, and sends nothing else meanwhile.
+        let end = rig.network.borrow().links.iter().position(|link| link.node == SERVER).unwrap();
+        rig.network.borrow_mut().links[end].silent = Some(rig.now());
+        let ticket = rig.handler.borrow().tickets[0];
+        assert_eq!(rig.server().reply(ticket, sumrdma::Status::OK, &vec![7; SIZE]), Ok(()));
+        assert_eq!(rig.next(&mut client, 4 * TIMEOUT), []);
+        rig.network.borrow_mut().links[end].silent = None;
+        assert!(rig.all(&mut client) == [(1, Ok(vec![7; SIZE]))]);
+        assert_eq!(rig.handler.borrow().changes, [Change::Connected]);
+    });
+}
