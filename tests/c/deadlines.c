@@ -105,6 +105,34 @@ TEST(a_request_cancelled_before_its_turn_reaches_no_handler)
     EQUAL(service->calls, 0);
 }
 
+/* Polled replies have the buffers that these would need, so they have not left when they end. */
+TEST(a_cancel_before_the_request_has_left_costs_the_connection_nothing)
+{
+    struct service *service = start_service(NULL);
+    sumrdma_client *client = connected(service->address, NULL);
+    sumrdma_completion done[4];
+    for (int round = 1; round <= 3; round++) {
+        for (uint64_t tag = 0; tag < 4; tag++)
+            OK(submit_filled(client, ECHO, 4096, tag));
+        adds(client);
+        EQUAL(polled(client, done, 4), 4);
+        OK(sumrdma_set_deadline(client, FOREVER));
+        for (uint64_t tag = 4; tag < 7; tag++)
+            OK(submit_filled(client, IGNORE, 8, tag));
+        for (uint64_t tag = 6; tag >= 4; tag--)
+            OK(sumrdma_cancel(client, tag));
+        OK(sumrdma_set_deadline(client, 0));
+        for (int i = 0; i < 4; i++)
+            is_echo(done[i], 4096);
+        EQUAL(polled(client, done, 4), 3);
+        EQUAL(1 << done[0].tag | 1 << done[1].tag | 1 << done[2].tag, 7 << 4);
+        for (int i = 0; i < 3; i++)
+            EQUAL(done[i].result, SUMRDMA_CANCELLED);
+        adds(client);
+        CHECK(service->calls <= 5 * round);
+    }
+}
+
 /* The late replies have left before the server learns of the cancels, so they carry all their bytes. */
 TEST(a_late_reply_lands_in_nothing_that_was_handed_out)
 {
@@ -252,5 +280,48 @@ TEST(on_roce_a_dead_server_is_found_long_before_the_deadline)
     CHECK(!ibv_modify_qp(server.id->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
     completes(client, 1, SUMRDMA_TIMEOUT);
     plain_close(&server);
+    plain_close(&listener);
+}
+
+/* Soft-RoCE's completion queue holds these slots' frames, but not their cancels too. */
+TEST(on_roce_a_server_without_room_for_cancels_is_never_told)
+{
+    sumrdma_options *many = OPTIONS(.clients = 64, .frames = 128, .message_size = 64);
+    struct service *service = start_keeper(many);
+    sumrdma_client *client = connected_with_deadline(service->address, OPTIONS(.timeout_ms = 1000), FOREVER);
+    OK(submit_filled(client, KEEP, 8, 0));
+    OK(sumrdma_cancel(client, 0));
+    completes(client, 0, SUMRDMA_CANCELLED);
+    adds(client);
+    OK(sumrdma_wanted(service->server, kept(0).ticket));
+    OK(finish_echo(service, kept(0)));
+    OK(submit_filled(client, IGNORE, 8, 1));
+    OK(submit_filled(client, IGNORE, 8, 2));
+    stays_quiet(client, 1200);
+    OK(sumrdma_cancel(client, 1));
+    completes(client, 1, SUMRDMA_CANCELLED);
+    completes(client, 2, SUMRDMA_TIMEOUT);
+}
+
+static void *serve_two_sums_late(void *listener)
+{
+    for (int i = 0; i < 2; i++)
+        classic_serve(listener, LATE, (uint32_t[2]){0});
+    return NULL;
+}
+
+/* The classic server ends this process if an exchange is cut short. */
+TEST(on_roce_a_miss_spares_a_classic_server)
+{
+    struct plain listener;
+    int port = plain_listen(&listener, host, 0);
+    pthread_t server = spawn(serve_two_sums_late, &listener);
+    sumrdma_client *client = connected_with_deadline(at_port(port), NULL, 50);
+    EQUAL(sumrdma_reserve(client, 8, 4, &(void *){NULL}), SUMRDMA_CLASSIC_SERVER);
+    EQUAL(sumrdma_add(client, 1, 2, &(uint32_t){0}), SUMRDMA_DEADLINE);
+    OK(sumrdma_set_deadline(client, FOREVER));
+    adds(client);
+    OK(sumrdma_client_close(client));
+    pthread_join(server, NULL);
     plain_close(&listener);
 }

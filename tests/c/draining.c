@@ -179,3 +179,50 @@ TEST(a_connected_classic_client_still_gets_its_sum)
     plain_close(&classic);
     await_end(service);
 }
+
+/* The goodbye needs a receive too, while the client's polled replies and new requests have all others. */
+TEST(a_client_that_is_walking_a_batch_keeps_it_and_is_told_the_truth)
+{
+    struct service *service = start_service(NULL);
+    sumrdma_client *client = connected(service->address, NULL);
+    sumrdma_completion done[4];
+    for (uint64_t tag = 0; tag < 4; tag++)
+        OK(submit_filled(client, ECHO, 4096, tag));
+    adds(client);
+    EQUAL(polled(client, done, 4), 4);
+    for (uint64_t tag = 4; tag < 8; tag++)
+        OK(submit_filled(client, ECHO, 4096, tag));
+    EVENTUALLY(service->calls > 4);
+    drain(service, 1000);
+    await_end(service);
+    for (int i = 0; i < 4; i++)
+        is_echo(done[i], 4096);
+    for (int i = 0; i < 4; i++) {
+        sumrdma_completion later = next_completion(client);
+        if (later.tag < (uint64_t)service->calls)
+            is_echo(later, 4096);
+        else
+            EQUAL(later.result, SUMRDMA_NOT_SERVED);
+    }
+}
+
+static sumrdma_event_kind trigger;
+
+static int drain_at_an_event(void *server, const sumrdma_event *event)
+{
+    return event->kind == trigger ? sumrdma_server_drain(server, FOREVER) : 0;
+}
+
+TEST(a_client_that_connects_just_as_it_starts_is_not_served)
+{
+    for (trigger = SUMRDMA_EVENT_ADMIT; trigger <= SUMRDMA_EVENT_CONNECTED; trigger++) {
+        struct service *service = new_service(NULL);
+        OK(sumrdma_on_connection(service->server, drain_at_an_event, service->server));
+        resume(service);
+        sumrdma_client *client = new_client(NULL);
+        int result = sumrdma_connect(client, service->address);
+        EQUAL(result ? result : sumrdma_add(client, 1, 2, &(uint32_t){0}), SUMRDMA_NOT_SERVED);
+        await_end(service);
+        EQUAL(service->sums, 0);
+    }
+}

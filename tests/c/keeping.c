@@ -213,3 +213,32 @@ TEST(a_finish_wakes_a_server_that_sleeps_in_serve_or_on_its_descriptor)
         is_echo(completes(client, i, SUMRDMA_OK), 8);
     }
 }
+
+static int keep_and_drop(void *userdata, sumrdma_request *request)
+{
+    struct service *service = userdata;
+    if (request->method != KEEP)
+        return service_call(service, request);
+    OK(sumrdma_keep(service->server, request));
+    OK(sumrdma_disconnect(service->server, request->ticket.connection));
+    last = *request;
+    return SUMRDMA_LATER;
+}
+
+TEST(a_handler_can_keep_a_request_and_drop_its_client)
+{
+    struct service *service = new_service(OPTIONS(.clients = 1));
+    OK(sumrdma_on_call(service->server, keep_and_drop, service));
+    resume(service);
+    sumrdma_client *client = connected(service->address, NULL);
+    OK(submit_filled(client, KEEP, 100, 1));
+    OK(submit_filled(client, ECHO, 100, 2));
+    completes(client, 1, SUMRDMA_DISCONNECTED);
+    completes(client, 2, SUMRDMA_DISCONNECTED);
+    dropped(service, 1, SUMRDMA_DISCONNECTED, "this end");
+    EQUAL(sumrdma_connect(client, service->address), SUMRDMA_SERVER_FULL);
+    CHECK(is_filled(last.data, 100, 1));
+    EQUAL(finish_echo(service, last), SUMRDMA_GONE);
+    OK(sumrdma_connect(client, service->address));
+    adds(client);
+}
