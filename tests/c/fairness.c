@@ -5,15 +5,22 @@
 
 enum { BUSY = 3, BACKLOG = 30 };
 
-static int served_of[BUSY + 1], most_ahead = -1;
+static sumrdma_client *lone;
+static int served_of[BUSY + 1], most_ahead;
 
-/* The lone request is the one with a byte. */
-static int count_turns(void *service, sumrdma_request *request)
+/* The lone request has one byte. It arrives while the server is in the first frame of the backlog. */
+static int count_turns(void *userdata, sumrdma_request *request)
 {
-    if (request->size == 1)
+    struct service *service = userdata;
+    if (service->calls == 0) {
+        OK(submit_filled(lone, ECHO, 1, 0));
+        stays_quiet(lone, 300);
+    } else if (request->size == 1) {
         for (size_t slot = 0; slot < LENGTH(served_of); slot++)
             most_ahead = served_of[slot] > most_ahead ? served_of[slot] : most_ahead;
-    served_of[request->ticket.connection.slot]++;
+    } else {
+        served_of[request->ticket.connection.slot]++;
+    }
     return service_call(service, request);
 }
 
@@ -23,7 +30,8 @@ TEST(a_lone_request_waits_behind_at_most_one_frame_of_each_other_client)
     struct service *service = new_service(options);
     OK(sumrdma_on_call(service->server, count_turns, service));
     resume(service);
-    sumrdma_client *busy[BUSY], *lone = connected(service->address, options);
+    sumrdma_client *busy[BUSY];
+    lone = connected(service->address, options);
     for (int i = 0; i < BUSY; i++)
         busy[i] = connected(service->address, options);
     suspend(service);
@@ -32,9 +40,8 @@ TEST(a_lone_request_waits_behind_at_most_one_frame_of_each_other_client)
             OK(submit_filled(busy[i], ECHO, 64, tag));
         stays_quiet(busy[i], 50);
     }
-    OK(submit_filled(lone, ECHO, 1, 0));
-    stays_quiet(lone, 300);
     resume(service);
+    EVENTUALLY(service->calls);
     is_echo(completes(lone, 0, SUMRDMA_OK), 1);
     if (most_ahead > 1)
         FAIL("it waited behind %d frames of one client", most_ahead);
