@@ -103,3 +103,47 @@ TEST(every_way_of_waiting_works)
         suspend(service);
     }
 }
+
+static int port_being_admitted;
+static atomic_int verdicts;
+
+/* A program can so carry what it has learnt at ADMIT to CONNECTED in one variable. Every third is refused. */
+static int expect_pairs(void *userdata, const sumrdma_event *event)
+{
+    (void)userdata;
+    if (event->kind == SUMRDMA_EVENT_ADMIT) {
+        EQUAL(port_being_admitted, 0);
+        port_being_admitted = event->port;
+        return verdicts % 3 == 2;
+    }
+    if (event->kind == SUMRDMA_EVENT_DISCONNECTED) {
+        EQUAL(port_being_admitted, 0);
+        return 0;
+    }
+    EQUAL(event->port, port_being_admitted);
+    EQUAL(event->kind, verdicts % 3 == 2 ? SUMRDMA_EVENT_REFUSED : SUMRDMA_EVENT_CONNECTED);
+    port_being_admitted = 0;
+    verdicts++;
+    return 0;
+}
+
+TEST(in_a_burst_of_connects_each_admission_is_directly_followed_by_its_outcome)
+{
+    struct service *service = new_service(NULL);
+    OK(sumrdma_on_connection(service->server, expect_pairs, NULL));
+    sumrdma_client *clients[6];
+    for (size_t i = 0; i < LENGTH(clients); i++) {
+        clients[i] = new_client(OPTIONS(.timeout_ms = 30000));
+        OK(sumrdma_submit_connect(clients[i], service->address, i));
+        stays_quiet(clients[i], 100);
+    }
+    resume(service);
+    int refused = 0;
+    for (size_t i = 0; i < LENGTH(clients); i++) {
+        int result = next_completion(clients[i]).result;
+        CHECK(result == SUMRDMA_OK || result == SUMRDMA_REFUSED);
+        refused += result == SUMRDMA_REFUSED;
+    }
+    EQUAL(refused, 2);
+    EVENTUALLY(verdicts == LENGTH(clients));
+}
