@@ -50,31 +50,35 @@ TEST(a_lone_request_waits_behind_at_most_one_frame_of_each_other_client)
             is_echo(completes(busy[i], tag, SUMRDMA_OK), 64);
 }
 
-static sumrdma_client *bystander;
 static atomic_int served_meanwhile;
 
-/* The bystander's requests arrive just as the newcomer is admitted. */
-static int watch_the_newcomer(void *userdata, const sumrdma_event *event)
+static int count_at_the_accept(void *userdata, const sumrdma_event *event)
 {
+    struct service *service = userdata;
     if (event->kind == SUMRDMA_EVENT_CONNECTED)
-        served_meanwhile = ((struct service *)userdata)->calls;
-    if (event->kind == SUMRDMA_EVENT_ADMIT) {
-        for (uint64_t tag = 0; tag < 4; tag++)
-            OK(submit_filled(bystander, ECHO, 4096, tag));
-        stays_quiet(bystander, 300);
-    }
+        served_meanwhile = service->calls;
     return 0;
 }
 
+/* The connect and the bystander's requests are both waiting when the server goes on. */
 TEST(a_bystander_is_served_while_a_newcomer_with_large_frames_joins)
 {
-    sumrdma_options *large = OPTIONS(.clients = 2, .message_size = 2 << 20, .timeout_ms = 30000);
+    sumrdma_options *large = OPTIONS(.clients = 2, .message_size = 2 << 20, .timeout_ms = 200000);
     struct service *service = start_service(large);
-    bystander = connected(service->address, NULL);
+    sumrdma_client *bystander = connected(service->address, OPTIONS(.timeout_ms = 30000)), *newcomer = new_client(large);
     suspend(service);
-    OK(sumrdma_on_connection(service->server, watch_the_newcomer, service));
+    OK(sumrdma_on_connection(service->server, count_at_the_accept, service));
+    int news = sumrdma_server_fd(service->server);
+    EVENTUALLY(!sumrdma_server_poll(service->server) && !is_readable(news, 100));
+    OK(sumrdma_submit_connect(newcomer, service->address, 0));
+    while (!is_readable(news, 0))
+        stays_quiet(newcomer, 10);
+    for (uint64_t tag = 0; tag < 4; tag++)
+        OK(submit_filled(bystander, ECHO, 4096, tag));
+    stays_quiet(bystander, 300);
     resume(service);
-    adds(connected(service->address, large));
+    completes(newcomer, 0, SUMRDMA_OK);
+    adds(newcomer);
     EQUAL(served_meanwhile, 4);
     for (uint64_t tag = 0; tag < 4; tag++)
         is_echo(completes(bystander, tag, SUMRDMA_OK), 4096);
