@@ -74,7 +74,7 @@ bench: ## compare with plain verbs and other libraries, in a guest or on ADDR
 lint: ## check formats, warnings, the header and the ABI
 	@tools/packages install build lint fuzz
 	$(CARGO) fmt --all --check
-	rustfmt --edition 2024 --check tests/no_std.rs tests/doc/*.rs src/capi/panic_handler.rs
+	rustfmt --edition 2024 --check tests/no_std.rs tests/doc/*.rs tests/threads/main.rs src/capi/panic_handler.rs
 	$(CARGO) clippy --locked -q --workspace --all-targets -- -D warnings
 	clippy-driver --edition 2024 -D warnings --crate-type lib --emit=metadata -o build/panic.rmeta src/capi/panic_handler.rs
 	$(CARGO) clippy --locked -q --lib --no-default-features -- -D warnings
