@@ -276,6 +276,9 @@ unsafe impl Fabric for Simulated {
 
     fn completion(&mut self) -> Option<Completion> {
         let mut network = self.enter();
+        if self.node == SERVER && network.nodes[SERVER].completions.is_empty() {
+            network.in_step = None;
+        }
         let (completion, link, entries) = network.nodes[self.node].completions.pop_front()?;
         network.links[link].entries -= entries;
         Some(completion)

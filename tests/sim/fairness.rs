@@ -35,7 +35,11 @@ impl Wait {
         self.passed_by.clear();
     }
 
-    pub fn notified(&mut self, immediate: Option<u32>, sent: &[u8]) {
+    /// A client that comes during another's step goes ahead of that one's next frame.
+    pub fn notified(&mut self, immediate: Option<u32>, sent: &[u8], in_step: Option<usize>) {
+        if self.frames.is_empty() {
+            self.passed_by = in_step.into_iter().collect();
+        }
         // A classic notify is shorter than a label, and a hello is empty.
         match immediate.or(label(sent)).unwrap_or(0) {
             _ if sent.is_empty() => {}
@@ -73,6 +77,7 @@ impl Network {
             if index == served {
                 assert!(wait.frames.pop_front().is_some(), "a handler got a frame that was cancelled before its turn");
                 wait.passed_by.clear();
+                self.in_step = (!is_blocked && !wait.frames.is_empty()).then_some(served);
             } else if let Some(knocked) = wait.knocked {
                 wait.ignored += usize::from(self.now > knocked + 2 * GLANCE);
                 assert!(wait.ignored <= 2, "a connect stays unread while frames are served");

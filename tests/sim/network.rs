@@ -119,6 +119,8 @@ pub struct Network {
     /// Calls that could have failed so far, and the one that does.
     pub calls: usize,
     pub failing_call: usize,
+    /// The link that the server serves and has another frame of, until it has next taken in the news.
+    pub in_step: Option<usize>,
     /// Whether peers may break the rules that honest ones keep.
     pub lawless: bool,
     /// Bytes to deliver in place of the next write (true) or the next send (false).
@@ -153,6 +155,7 @@ impl Network {
             links: vec![],
             calls: 0,
             failing_call: usize::MAX,
+            in_step: None,
             lawless: false,
             forgery: None,
         }
@@ -267,7 +270,7 @@ impl Network {
         if takes_receive {
             let (id, length) = (far.receives.pop_front().unwrap().0, payload.len() as u32);
             if far.node == SERVER {
-                far.wait.notified(post.immediate, &post.bytes);
+                far.wait.notified(post.immediate, &post.bytes, self.in_step);
             }
             self.complete(peer, Completion { id, length, immediate: post.immediate, error: None }, 0);
             self.check_capacity(self.links[peer].node);

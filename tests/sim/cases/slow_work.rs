@@ -32,6 +32,32 @@ fn a_full_window_of_slow_requests_leaves_a_frame_for_quick_calls() {
     });
 }
 
+/// The server replies without polling, so a crossed cancel, a notify and its cancel pile up for each frame.
+#[test]
+fn three_messages_for_each_frame_all_find_a_receive() {
+    for_seeds(10, |seed| {
+        let rig = Rig::new(seed, options(16, 8), Plain::default());
+        let mut client = rig.connected(options(16, 8));
+        let submit_all = |client: &mut Guest| (0..15).all(|tag| client.submit(DEFER, b"", 8, tag).is_ok());
+        let cancel_all = |client: &mut Guest| (0..15).all(|tag| client.cancel(tag).is_ok());
+        let run_without_server = |client: &mut Guest| {
+            for _ in 0..4 {
+                while rig.network.borrow_mut().step() {}
+                poll(client);
+            }
+        };
+        client.set_deadline(1_000_000);
+        assert!(submit_all(&mut client) && rig.all(&mut client).is_empty() && cancel_all(&mut client));
+        for ticket in rig.handler.take().tickets {
+            assert_eq!(rig.server().reply(ticket, Status::OK, b""), Ok(()));
+        }
+        run_without_server(&mut client);
+        assert!(submit_all(&mut client) && cancel_all(&mut client));
+        run_without_server(&mut client);
+        assert!(rig.all(&mut client).is_empty() && submit_all(&mut client));
+    });
+}
+
 #[test]
 fn a_request_whose_handler_panics_does_not_keep_its_frame() {
     for_seeds(10, |seed| {
