@@ -1,7 +1,8 @@
 //! The server's table of one client's frames. Every change of a frame's state is in this file.
 //!
 //! A frame is a request buffer and the reply buffer of the same number. The client's device can write the
-//! request buffer in any state, so the server reads it only by copying, and never borrows it.
+//! request buffer in any state, so no reference ever covers it. The server copies from it, and a
+//! keeper or a handler with `in_place` gets it as [`Exposed`](crate::Exposed).
 
 use crate::Error;
 use crate::fabric::Step;
