@@ -5,7 +5,7 @@
 # link_bare FEATURES...: link the core into tests/no_std.rs.
 link_bare() {
     cargo build --locked -q --release --lib "$@"
-    rustc --edition 2024 --crate-type staticlib -C panic=abort -C lto -o "$scratch/bare.a" tests/no_std.rs \
+    rustc --edition 2024 --crate-type staticlib -C panic=abort -o "$scratch/bare.a" tests/no_std.rs \
         --extern sumrdma=build/cargo/release/libsumrdma.rlib -L build/cargo/release/deps
 }
 
