@@ -94,7 +94,7 @@ test_any_sumrdma_bench_prints_four_figures() {
     same "$(build/sumrdma-bench --quick "$host:20030" | grep -c '[1-9]\.[0-9]\|0\.[0-9]*[1-9]')" 4
 }
 
-test_any_sumrdma_bench_sweeps_sizes_and_depths() {
+test_long_sumrdma_bench_sweeps_sizes_and_depths() {
     serve build/sumrdma-bench --serve :20031
     build/sumrdma-bench "$host:20031" >"$scratch/figures"
     same "$(awk 'NR > 6 && $2 == 1 && $3 > 0 {print $1}' "$scratch/figures" | xargs)" "16 64 256 1024 4096 16384 65536 262144 1048576"
