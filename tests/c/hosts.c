@@ -315,10 +315,16 @@ static int connect_on_a_huge_page(void)
     return sumrdma_connect(client, service->address);
 }
 
-static void fork_safety_refuses_huge_pages(void)
+/* Debian 12's libibverbs refuses the memory. Debian 13's takes it, and then it has to work. */
+static void huge_pages_work_or_get_their_cure(void)
 {
     setenv("RDMAV_FORK_SAFE", "1", 1);
-    EQUAL(connect_on_a_huge_page(), SUMRDMA_SYSTEM);
+    int result = connect_on_a_huge_page();
+    if (result == SUMRDMA_OK) {
+        adds(client);
+        return;
+    }
+    EQUAL(result, SUMRDMA_SYSTEM);
     SAYS(sumrdma_client_error(client), "huge pages does not go with RDMAV_FORK_SAFE or ibv_fork_init; set RDMAV_HUGEPAGES_SAFE=1");
 }
 
@@ -333,7 +339,7 @@ static void the_cure_for_huge_pages_works(void)
 TEST(memory_on_huge_pages_under_fork_safety)
 {
     fork_service();
-    between("echo 2 >/proc/sys/vm/nr_hugepages", fork_safety_refuses_huge_pages, "echo 0 >/proc/sys/vm/nr_hugepages");
+    between("echo 2 >/proc/sys/vm/nr_hugepages", huge_pages_work_or_get_their_cure, "echo 0 >/proc/sys/vm/nr_hugepages");
     between("echo 2 >/proc/sys/vm/nr_hugepages", the_cure_for_huge_pages_works, "echo 0 >/proc/sys/vm/nr_hugepages");
 }
 
