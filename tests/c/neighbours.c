@@ -56,8 +56,15 @@ static void the_mtu_shrinks_unseen(void)
 {
     sumrdma_client *client = connected(host, NULL);
     OK(add_many(client));
-    on_peer("ip link set eth0 mtu 1500");
-    EQUAL(add_many(client), SUMRDMA_TIMEOUT);
+    on_peer(": >/run/errors; ip link set eth0 mtu 1500");
+    int result = add_many(client);
+    if (result == SUMRDMA_DISCONNECTED) {
+        /* On Linux 6.12 nothing is lost: the server's own device refuses the reply, and its log says so. */
+        on_peer("sleep 1; cp /run/errors /run/job/errors");
+        shell("grep 'the device broke off the connection' /run/job/errors");
+        return;
+    }
+    EQUAL(result, SUMRDMA_TIMEOUT);
     /* Either the request or the reply is lost, depending on whether the interface drops what it receives. */
     SAYS(sumrdma_client_error(client), "MTU");
     SAYS(sumrdma_client_error(client), "packets of 4096 bytes");
