@@ -12,9 +12,6 @@ pub const LOAN: usize = 24;
 /// The size of the checksum that follows a frame, where the ends have agreed on that.
 pub const CHECKSUM: usize = 8;
 
-/// The size of the message with which a server says that a frame was damaged. No frame is this short.
-pub const DAMAGE_NOTICE: usize = 4;
-
 /// The most requests in a frame, where a record of sums counts as one.
 pub const MAX_RECORDS: usize = 512;
 

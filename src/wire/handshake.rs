@@ -77,6 +77,11 @@ impl Terms {
         frame_size(self.reply) + self.trailer()
     }
 
+    /// The size of a server's goodbye. A link that splices can empty a reply, but cannot leave four bytes of one.
+    pub fn goodbye(self) -> usize {
+        if self.checks { 4 } else { 0 }
+    }
+
     /// What lies behind a message that broke the rules before its checksum could vouch for it.
     pub fn blame(self, cause: &'static Error) -> &'static Error {
         if self.checks && matches!(cause, Error::Protocol(_)) { &Error::Damaged } else { cause }

@@ -286,7 +286,7 @@ impl Network {
     }
 
     /// Now and then takes some of a message's packets from the one before or after it. The last packet
-    /// carries the immediate data.
+    /// carries the immediate data. A SEND may also lose its last packets, or all its bytes.
     fn splice(&mut self, index: usize, message: &mut Message) {
         let link = &mut self.links[index];
         let earlier = std::mem::replace(&mut link.last_long, message.bytes.clone());
@@ -296,6 +296,9 @@ impl Network {
             _ => (&earlier, message.immediate),
         };
         let start = PACKET * (1 + self.random.below((message.bytes.len() - 1) / PACKET));
+        if message.target.is_none() && self.random.one_in(3) {
+            message.bytes.truncate(if self.random.one_in(2) { start } else { 0 });
+        }
         let end = if self.random.one_in(2) { start + PACKET } else { message.bytes.len() };
         let foreign = neighbour.iter().skip(PACKET * self.random.below(start / PACKET + 1));
         message.bytes.iter_mut().take(end).skip(start).zip(foreign).for_each(|(byte, other)| *byte = *other);

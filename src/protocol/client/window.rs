@@ -11,7 +11,7 @@ use crate::memory::{Arena, Buffer, Queue};
 use crate::protocol::link::{Done, Id, Link};
 use crate::protocol::pulse::{Patience, Pulse};
 use crate::protocol::time::{CHECKS, Due, Duration, Instant, LAG};
-use crate::wire::frame::{self, DAMAGE_NOTICE, HEAD, Head, LOAN, Label, Request};
+use crate::wire::frame::{self, HEAD, Head, LOAN, Label, Request};
 use crate::wire::handshake::Terms;
 
 /// While frames are out, a server that is quiet for a whole check is probed, and one that has been quiet
@@ -274,8 +274,7 @@ impl<F: Fabric> Window<F> {
         let buffer = self.receiving.pop().ok_or(&Error::Broken)?;
         match completion.length as usize {
             _ if completion.immediate.is_some() => Err(&Error::Protocol("a write in place of a reply")),
-            0 => Err(&Error::NotServed),
-            DAMAGE_NOTICE if self.terms.checks => Err(&Error::Damaged),
+            size if size == self.terms.goodbye() => Err(&Error::NotServed),
             size => self.on_reply(buffer, size, outcomes),
         }
     }

@@ -15,7 +15,7 @@ use crate::protocol::link::{Done, Id, Link};
 use crate::protocol::pulse::{Patience, Pulse};
 use crate::protocol::time::{CHECKS, Instant};
 use crate::wire::classic;
-use crate::wire::frame::{self, DAMAGE_NOTICE, HEAD, Head, Label};
+use crate::wire::frame::{self, HEAD, Head, Label};
 use crate::wire::handshake::{Offer, Terms};
 use core::net::SocketAddr;
 
@@ -420,8 +420,9 @@ impl<F: Fabric> Session<F> {
         let Phase::Ending(farewell) = self.phase else { return Ok(()) };
         self.phase = Phase::Parting(farewell);
         let size = match farewell {
-            Farewell::Goodbye => 0,
-            Farewell::Damage => DAMAGE_NOTICE,
+            Farewell::Goodbye => self.terms.goodbye(),
+            // The client takes an empty message for damage.
+            Farewell::Damage => 0,
             Farewell::Silence if self.link.has_unsignalled() => return self.link.probe(fabric, self.layout.local),
             Farewell::Silence => return Ok(()),
         };
