@@ -222,6 +222,30 @@ TEST(a_deadline_parts_later_requests_from_earlier_ones_and_outlives_the_connecti
     completes(client, 7, SUMRDMA_CANCELLED);
 }
 
+TEST(a_deadline_that_no_request_has_costs_no_frame)
+{
+    sumrdma_client *client = connected(start_service(NULL)->address, OPTIONS(.frames = 1));
+    for (uint64_t tag = 0; tag < 6; tag++) {
+        OK(sumrdma_set_deadline(client, tag % 2 ? FOREVER : 0));
+        OK(sumrdma_set_deadline(client, 0));
+        OK(sumrdma_submit(client, ECHO, "shared", 6, 8, tag));
+    }
+    for (uint64_t tag = 0; tag < 6; tag++)
+        completes(client, tag, SUMRDMA_OK);
+}
+
+TEST(a_sum_with_a_deadline_does_not_join_the_sum_before_it)
+{
+    sumrdma_client *client = connected(start_service(NULL)->address, NULL);
+    uint32_t pair[] = {1, 2};
+    OK(sumrdma_submit(client, SUMRDMA_SUM, pair, 8, 4, 1));
+    OK(sumrdma_set_deadline(client, FOREVER));
+    OK(sumrdma_submit(client, SUMRDMA_SUM, pair, 8, 4, 2));
+    OK(sumrdma_cancel(client, 2));
+    completes(client, 2, SUMRDMA_CANCELLED);
+    completes(client, 1, SUMRDMA_OK);
+}
+
 TEST(add_many_works_under_a_deadline_and_misses_it)
 {
     struct service *service = start_service(NULL);

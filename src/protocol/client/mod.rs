@@ -315,6 +315,7 @@ impl<F: Fabric> Client<F> {
     pub(crate) fn submit_with(&mut self, asking: Asking, bytes: &[u8], tag: u64) -> Result {
         let Visit(client) = &mut Visit(self);
         if let (SUM, Ok(pair), 4.., None) = (asking.method, bytes.try_into(), asking.room, asking.loan)
+            && client.deadline.is_none()
             && let State::Framed(window) = &mut client.connection.state
             && window.extend_run(pair, tag, &mut client.outcomes)
         {
@@ -359,8 +360,11 @@ impl<F: Fabric> Client<F> {
     /// A miss ends only that request. The setting outlives connections.
     pub fn set_deadline(&mut self, milliseconds: u32) {
         let Visit(client) = &mut Visit(self);
-        client.connection.seal(&mut client.outcomes);
-        client.send_sealed();
+        // Submits go on sharing their frame. One that travels alone starts its own.
+        if client.connection.window().and_then(|window| window.reserved()).is_some() {
+            client.connection.seal(&mut client.outcomes);
+            client.send_sealed();
+        }
         client.deadline = (milliseconds > 0).then_some(Duration::from_millis(milliseconds));
     }
 
