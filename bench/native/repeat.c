@@ -7,8 +7,8 @@
 #include "works.h"
 #include <string.h>
 
-/* A call of any of the device's four functions takes a lock on most providers, and a post of sends rings
- * a doorbell. */
+/* A call of any of the device's four functions takes a lock on most providers, but for a post in a thread
+ * domain. A post of sends rings a doorbell. */
 static struct tally {
     long doorbells, completions, receive_posts, polls, arms;
 } tally;

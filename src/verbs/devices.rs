@@ -12,6 +12,7 @@ use super::link::Link;
 use super::pair;
 use super::regions::Regions;
 use super::system::{errno, made, refuses_commands};
+use super::thread_domain::ThreadDomain;
 use super::waiter::{MAX_DEVICES, Source, Waiter};
 use crate::fabric::{Grant, Queues, Span};
 use crate::{Error, Result};
@@ -29,6 +30,7 @@ struct Device {
     context: *mut ibv_context,
     /// That of a server's regions, or null.
     domain: *mut ibv_pd,
+    thread: ThreadDomain,
     links: u32,
     /// Whether the context is ours and not librdmacm's, and whether the device has failed or gone.
     is_own: bool,
@@ -151,18 +153,21 @@ impl Devices {
             .or_else(|| self.table.iter().position(|entry| entry.is_some_and(|device| device.links == 0)))
             .ok_or(Error::State("clients on over 32 devices; use a server for each device"))?;
         self.close_device(index, waiter);
-        let mut device = Device { context: shared, domain: null_mut(), links: 0, is_own: false, is_lost: false };
-        if self.is_server || !device.takes_links() {
+        let mut context = shared;
+        // SAFETY: the shared context is open.
+        let is_own = self.is_server || refuses_commands(unsafe { (*shared).cmd_fd });
+        if is_own {
             // SAFETY: the shared context is open, and ours is closed only while it has no objects.
             unsafe {
-                let context = made("ibv_open_device", ibv_open_device((*shared).device)).map_err(diagnosis::explain)?;
+                context = made("ibv_open_device", ibv_open_device((*shared).device)).map_err(diagnosis::explain)?;
                 waiter
                     .add((*context).async_fd, Source::Device(index))
                     .inspect_err(|_| _ = ibv_close_device(context))?;
-                (device.context, device.is_own) = (context, true);
             }
         }
-        self.table[index] = Some(device);
+        // SAFETY: `close_device` ends it first.
+        let thread = unsafe { ThreadDomain::new(context) };
+        self.table[index] = Some(Device { context, domain: null_mut(), thread, links: 0, is_own, is_lost: false });
         Ok(index)
     }
 
@@ -188,7 +193,12 @@ impl Devices {
 
     /// The device has no links.
     fn close_device(&mut self, index: usize, waiter: &Waiter) {
-        let Some(device) = self.table[index].take().filter(|device| device.is_own) else { return };
+        let Some(device) = self.table[index].take() else { return };
+        // SAFETY: only links have joined it.
+        unsafe { device.thread.end() };
+        if !device.is_own {
+            return;
+        }
         self.unread &= !(1 << index);
         // SAFETY: the context is open, and has nothing left but the domain. Closing it has the kernel
         // release whatever the other calls could not.
@@ -218,7 +228,7 @@ impl Devices {
             let queue = self.completions.acquire(device.context, pairs, self.sizes.entries(), waiter)?;
             device.links += 1;
             // SAFETY: the queue and the device stay while they count the link.
-            let domain = unsafe { link.settle(queue, shared) }?;
+            let domain = unsafe { link.settle(queue, shared, device.thread) }?;
             link.register_local(spans.0)?;
             let exposed = spans.1.map(|span| link.expose(span)).transpose()?.unwrap_or_default();
             if !has_regions {
@@ -291,6 +301,9 @@ impl Devices {
         let lingers = must_linger && unsafe { self.completions.linger(pair, domain.is_some(), waiter) };
         // SAFETY: the pair is alive, and is not used again.
         let is_stopped = pair.is_null() || lingers || unsafe { ibv_destroy_qp(pair) } == 0;
+        if is_stopped {
+            link.leave_thread_domain();
+        }
         let is_released =
             is_stopped & link.deregister_spans() & domain.is_none_or(|domain| self.regions.release(domain));
         if let Some(domain) = domain.filter(|_| is_released && !lingers) {
@@ -307,6 +320,7 @@ impl Devices {
         };
         // A pair that would not go keeps its queue and its device.
         if is_stopped || is_removed {
+            link.leave_thread_domain();
             device.links -= 1;
             self.completions.release(link.queue, lingers, waiter);
             self.close_if_spent(index, waiter);
@@ -362,12 +376,13 @@ impl Devices {
         self.completions.abandon();
         for index in 0..MAX_DEVICES {
             match self.table[index] {
+                Some(device) if device.links == 0 && !waiter.is_inherited() => self.close_device(index, waiter),
                 // SAFETY: the context is open, and is not used again.
-                Some(device) if device.is_own && (device.links > 0 || waiter.is_inherited()) => unsafe {
+                Some(device) if device.is_own => unsafe {
                     libc::close((*device.context).async_fd);
                     libc::close((*device.context).cmd_fd);
                 },
-                _ => self.close_device(index, waiter),
+                _ => {}
             }
         }
     }

@@ -10,9 +10,10 @@ use super::mtu::Mtu;
 use super::pair::{self, Pair};
 use super::regions::{self, LOCAL_WRITE, REMOTE_READ, REMOTE_WRITE};
 use super::system::{check, made};
+use super::thread_domain::ThreadDomain;
 use crate::fabric::{Remote, Span};
 use crate::{Error, Result};
-use core::mem::zeroed;
+use core::mem::{replace, zeroed};
 use core::ptr::null_mut;
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
 use rdma_sys::*;
@@ -33,6 +34,8 @@ pub struct Link {
     pub(super) pair: Pair,
     pub(super) queue: *mut ibv_cq,
     domain: *mut ibv_pd,
+    /// That domain joined with the object's thread domain, if there is one. The pair is made in this.
+    joined: *mut ibv_pd,
     /// Whether the domain is that of a server's regions, and not the link's own.
     shares_domain: bool,
     spans: [*mut ibv_mr; 2],
@@ -66,6 +69,7 @@ impl Link {
             pair: Pair::NONE,
             queue: null_mut(),
             domain: null_mut(),
+            joined: null_mut(),
             shares_domain: false,
             spans: [null_mut(); 2],
             pages: [0; 2],
@@ -111,12 +115,27 @@ impl Link {
     /// Puts the link on `queue`, and in `shared` or else in a domain of its own. Gives the domain.
     ///
     /// # Safety
-    /// Both outlive the link.
-    pub(super) unsafe fn settle(&mut self, queue: *mut ibv_cq, shared: Option<*mut ibv_pd>) -> Result<*mut ibv_pd> {
+    /// All three outlive the link.
+    pub(super) unsafe fn settle(
+        &mut self,
+        queue: *mut ibv_cq,
+        shared: Option<*mut ibv_pd>,
+        thread: ThreadDomain,
+    ) -> Result<*mut ibv_pd> {
         (self.queue, self.shares_domain) = (queue, shared.is_some());
         // SAFETY: by the contract.
         self.domain = shared.map_or_else(|| made("ibv_alloc_pd", unsafe { ibv_alloc_pd((*queue).context) }), Ok)?;
+        // SAFETY: by the contract, and the link leaves the thread domain before its own domain ends.
+        self.joined = unsafe { thread.join(self.domain) };
         Ok(self.domain)
+    }
+
+    /// Leaves it, if the link is still in one. The pair has gone.
+    pub(super) fn leave_thread_domain(&mut self) {
+        if !self.joined.is_null() {
+            // SAFETY: the joined domain is alive, and is forgotten here.
+            unsafe { ibv_dealloc_pd(replace(&mut self.joined, null_mut())) };
+        }
     }
 
     /// Registers the local span, in place of any earlier one. Nothing posted may use that.
@@ -157,10 +176,11 @@ impl Link {
 
     /// Gives the inline size granted. `inline` holds the sizes to try, and loses those that the device refuses.
     pub(super) fn create_pair(&mut self, sizes: Sizes, inline: &mut &'static [u32], slot: u16) -> Result<usize> {
+        let domain = if self.joined.is_null() { self.domain } else { self.joined };
         let mut tries = *inline;
         let granted = loop {
             // SAFETY: the link has settled.
-            match unsafe { pair::create(self.domain, self.queue, sizes, tries[0], slot) } {
+            match unsafe { pair::create(domain, self.queue, sizes, tries[0], slot) } {
                 Err(_) if tries.len() > 1 => tries = &tries[1..],
                 result => break result?,
             }

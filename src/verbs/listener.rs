@@ -5,6 +5,7 @@ use super::channel::Channel;
 use super::id::CmId;
 use super::link::Link;
 use super::manager::Manager;
+use super::tube::Inbox;
 use super::waiter::{self, Waiter};
 use super::watch::Watch;
 use super::{diagnosis, interfaces, netdev};
@@ -20,8 +21,8 @@ pub struct Listener {
     /// For IPv4 and IPv6.
     ids: heapless::Vec<CmId, 2>,
     watch: Option<Watch>,
-    /// Whether it stands in for another server's.
-    is_shared: bool,
+    /// While it shares the port of another server.
+    pub inbox: Option<Inbox>,
     /// That of the address last listened on.
     device: Name,
     /// An end of our own making that no call has heard of.
@@ -57,10 +58,9 @@ impl Listener {
         Ok(bound)
     }
 
-    /// Stands in for the listener of `first`, whose port this server shares.
-    pub fn follow(&mut self, first: &Self, waiter: &Waiter) {
-        self.stop(waiter);
-        *self = Self { device: first.device(), is_shared: true, ..Self::default() };
+    /// Stands in for the listener of `first`, whose port this server shares. It has been stopped.
+    pub fn follow(&mut self, first: &Self, inbox: Inbox) {
+        *self = Self { device: first.device(), inbox: Some(inbox), ..Self::default() };
     }
 
     /// librdmacm opens no channel on a machine without a device. So nothing can be bound yet, by any
@@ -117,7 +117,10 @@ impl Listener {
     /// Frees the port. The kernel refuses the requests that we have not read.
     pub fn stop(&mut self, waiter: &Waiter) {
         self.ids.clear();
-        (self.is_shared, self.is_unprepared) = (false, false);
+        self.is_unprepared = false;
+        if let Some(inbox) = self.inbox.take() {
+            inbox.leave(waiter);
+        }
         if let Some(watch) = self.watch.take() {
             watch.end(waiter);
         }
@@ -125,7 +128,7 @@ impl Listener {
 
     /// Stops, and says why in the next event. False if it had stopped already.
     pub fn fail(&mut self, cause: Error, waiter: &Waiter) -> bool {
-        let was_running = !self.ids.is_empty() || self.watch.is_some() || self.is_shared;
+        let was_running = !self.ids.is_empty() || self.watch.is_some() || self.inbox.is_some();
         if was_running {
             self.stop(waiter);
             self.end = Some(cause);

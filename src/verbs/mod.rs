@@ -4,9 +4,9 @@
 //! |---|---|---|
 //! | `waiter` | the epoll set, the timer and the bell | `process` |
 //! | `manager` | the connection manager's channel, and the ids of links | `channel`, `dial`, `goodbyes` |
-//! | `listener` | the port | `watch` |
-//! | `dealer` | the members of a shared port, each of which has an inbox | `tube` |
-//! | `devices` | contexts, domains, regions and completion queues | `regions`, `completions`, `lingering` |
+//! | `listener` | the port, or the inbox of a shared one | `watch`, `tube` |
+//! | `dealer` | the members of a shared port | `tube` |
+//! | `devices` | contexts, domains, regions and completion queues | `regions`, `thread_domain`, `completions`, `lingering` |
 //!
 //! A `link` is the caller's, and holds its `id` and its `pair`.
 
@@ -32,6 +32,7 @@ mod pair;
 mod process;
 mod regions;
 mod system;
+mod thread_domain;
 mod tube;
 mod waiter;
 mod watch;
@@ -64,8 +65,6 @@ pub struct Verbs {
     devices: Devices,
     listener: Listener,
     dealer: Dealer,
-    /// While it shares the port of another.
-    inbox: Option<Inbox>,
     /// Whether a room may have an event, and whether a stop has come.
     has_news: bool,
     has_stop: bool,
@@ -83,7 +82,6 @@ impl Verbs {
             devices: Devices::new(),
             listener: Listener::default(),
             dealer: Dealer::new(),
-            inbox: None,
             has_news: false,
             has_stop: false,
         })
@@ -148,13 +146,6 @@ impl Verbs {
     fn leave_port(&mut self) {
         self.listener.stop(&self.waiter);
         self.dealer.stop(&self.waiter);
-        self.leave_inbox();
-    }
-
-    fn leave_inbox(&mut self) {
-        if let Some(inbox) = self.inbox.take() {
-            inbox.leave(&self.waiter);
-        }
     }
 
     #[cold]
@@ -164,7 +155,6 @@ impl Verbs {
         }
         loop {
             if let Some(end) = self.listener.take_end() {
-                self.leave_inbox();
                 return Some(end);
             }
             if let Some(end) = self.manager.next_end() {
@@ -180,39 +170,34 @@ impl Verbs {
                 }
                 continue;
             }
-            if let Some(parcel) = self.dealer.recall(&mut self.waiter) {
-                match self.place(parcel) {
-                    Some(event) => return Some((LISTENER, event)),
-                    None => continue,
-                }
-            }
-            match self.manager.read(&mut self.waiter) {
-                Some(Read::Request(request)) => {
-                    if let Some(event) = self.place(Parcel::new(request)) {
-                        return Some((LISTENER, event));
+            let parcel = match self.dealer.recall(&mut self.waiter) {
+                Some(parcel) => parcel,
+                None => match self.manager.read(&mut self.waiter) {
+                    Some(Read::Request(request)) => Parcel::new(request),
+                    Some(Read::Event(slot, event)) => {
+                        if let (LISTENER, Event::Ended(_)) = (slot, &event) {
+                            self.listener.stop(&self.waiter);
+                        }
+                        return Some((slot, event));
                     }
-                }
-                Some(Read::Event(slot, event)) => {
-                    if let (LISTENER, Event::Ended(_)) = (slot, &event) {
-                        self.listener.stop(&self.waiter);
+                    // A failure comes out as the next events.
+                    Some(Read::Refused) => {
+                        let _ = self.follow_credentials();
+                        continue;
                     }
-                    return Some((slot, event));
-                }
-                // A failure comes out as the next events.
-                Some(Read::Refused) => _ = self.follow_credentials(),
-                // Only now have the former links let go of the memory that they lock.
-                None if self.listener.is_unprepared && !self.manager.is_renewing() => {
-                    if let Err(cause) = self.prepare_devices() {
-                        self.listener.fail(cause, &self.waiter);
+                    // Only now have the former links let go of the memory that they lock.
+                    None if self.listener.is_unprepared && !self.manager.is_renewing() => {
+                        if let Err(cause) = self.prepare_devices() {
+                            self.listener.fail(cause, &self.waiter);
+                        }
+                        continue;
                     }
-                }
-                // The ends of its own links have come first, and have freed their slots.
-                None => {
-                    let parcel = self.inbox.as_mut()?.next()?;
-                    if let Some(event) = self.place(parcel) {
-                        return Some((LISTENER, event));
-                    }
-                }
+                    // The ends of its own links have come first, and have freed their slots.
+                    None => self.listener.inbox.as_mut()?.next()?,
+                },
+            };
+            if let Some(event) = self.place(parcel) {
+                return Some((LISTENER, event));
             }
         }
     }
@@ -264,24 +249,23 @@ unsafe impl Fabric for Verbs {
     fn listen_shared(&mut self, first: &mut Self, queues: &Queues) -> Result {
         let _opening = self.enter()?;
         first.check_process()?;
-        if first.inbox.is_some() {
+        if first.listener.inbox.is_some() {
             return Err(Error::State("the first server only shares that port; name the one that listens on it"));
         }
         self.leave_port();
-        self.listener.follow(&first.listener, &self.waiter);
         self.devices.configure(queues, true);
         if let Some(id) = first.listener.ids().first() {
             self.follow_credentials()?;
             self.manager.channel(&self.waiter)?;
             self.devices.prepare(id.context(), &self.waiter)?;
         }
-        self.inbox = Some(first.dealer.add(&self.waiter)?);
+        self.listener.follow(&first.listener, first.dealer.add(&self.waiter)?);
         Ok(())
     }
 
     fn set_vacancies(&mut self, count: usize) {
         self.dealer.vacancies = count as u32;
-        if let (Ok(()), Some(inbox)) = (self.check_process(), &mut self.inbox) {
+        if let (Ok(()), Some(inbox)) = (self.check_process(), &mut self.listener.inbox) {
             inbox.offer(count);
         }
     }
@@ -426,7 +410,7 @@ unsafe impl Fabric for Verbs {
                 Source::Device(index) => self.devices.on_readable(index),
                 Source::Manager => self.manager.on_readable(),
                 Source::Watch => self.listener.on_readable(),
-                Source::Inbox => self.inbox.iter_mut().for_each(Inbox::on_readable),
+                Source::Inbox => self.listener.inbox.iter_mut().for_each(Inbox::on_readable),
                 Source::Stop => self.has_stop = true,
                 // A room that has no use for it yet asks for the timer again.
                 Source::Timer => {}
@@ -455,7 +439,9 @@ impl Drop for Verbs {
     fn drop(&mut self) {
         let _uncancelled = Uncancelled::begin();
         // After a change of credentials, the listener's ids can be destroyed only on a new channel.
-        self.stop_listening();
+        if let Ok(_opening) = self.enter() {
+            let _ = self.follow_credentials();
+        }
         self.leave_port();
         self.devices.end(&self.waiter);
     }

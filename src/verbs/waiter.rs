@@ -25,7 +25,7 @@ const WAKE: u64 = 1 << 48;
 const UNREAD_ALERTS: u16 = 1024;
 
 /// What a wait can notice.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Source {
     /// A completion queue has fired.
     Queue(usize),
@@ -50,11 +50,7 @@ impl Source {
         match self {
             Self::Queue(index) => index,
             Self::Device(index) => MAX_QUEUES + index,
-            Self::Manager => MAX_QUEUES + MAX_DEVICES,
-            Self::Watch => MAX_QUEUES + MAX_DEVICES + 1,
-            Self::Timer => MAX_QUEUES + MAX_DEVICES + 2,
-            Self::Stop => MAX_QUEUES + MAX_DEVICES + 3,
-            Self::Inbox => MAX_QUEUES + MAX_DEVICES + 4,
+            _ => MAX_QUEUES + MAX_DEVICES + Self::OTHERS.iter().take_while(|&&other| other != self).count(),
         }
     }
 
