@@ -193,9 +193,9 @@ impl Error {
             Self::ServerFailed => c"the server could not set up the connection; see its log",
             Self::LockedMemory { remote, need, limit } => {
                 let whose = if remote { "the server's " } else { "" };
-                let others = if need <= limit { "; the process's other connections count too" } else { "" };
+                let others = if need <= limit { ", besides what else the process has locked" } else { "" };
                 let (need, limit) = (need.div_ceil(1024), limit / 1024);
-                return Err(write!(out, "{whose}locked memory is too low: the limit is {limit} KiB and the need at least {need} KiB; raise {whose}`ulimit -l` (LimitMEMLOCK=, --ulimit memlock, or CAP_IPC_LOCK on the host), or use fewer or smaller frames{others}"));
+                return Err(write!(out, "{whose}locked memory is too low: the limit is {limit} KiB and the need at least {need} KiB{others}; raise {whose}`ulimit -l` (LimitMEMLOCK=, --ulimit memlock, or CAP_IPC_LOCK on the host), or use fewer or smaller frames or regions"));
             }
             Self::DeviceLimit { need, limit } => return Err(write!(out, "the options need {need} queue entries and the device has {limit}; use fewer clients or frames")),
             Self::Descriptors => c"out of file descriptors; close some, or raise `ulimit -n` (LimitNOFILE=, --ulimit nofile) by 5 for each client to come, 16 for each server, and 4 more",

@@ -25,6 +25,8 @@ static void fork_server(rlim_t kibibytes, const sumrdma_options *options)
     if (!(server = fork())) {
         close(alive[1]);
         become_user(kibibytes);
+        /* A test that fails may leave this stopped, and holding its output open. */
+        CHECK(!prctl(PR_SET_PDEATHSIG, SIGKILL));
         CHECK(write(line[1], start_service(options)->address, 80) == 80);
         _exit(read(alive[0], address, 1));
     }
@@ -38,7 +40,7 @@ TEST(the_defaults_fit_in_64_kib_of_locked_memory_and_more_is_refused)
     sumrdma_client *first = connected(address, NULL), *second = new_client(NULL);
     adds(first);
     EQUAL(sumrdma_connect(second, address), SUMRDMA_LOCKED_MEMORY);
-    SAYS(sumrdma_client_error(second), "on rxe0: locked memory is too low: the limit is 64 KiB and the need at least 44 KiB; raise `ulimit -l`");
+    SAYS(sumrdma_client_error(second), "on rxe0: locked memory is too low: the limit is 64 KiB and the need at least 44 KiB, besides what else the process has locked; raise `ulimit -l`");
     adds(first);
 }
 
@@ -190,19 +192,20 @@ TEST(a_stopped_server_times_requests_out_and_then_blames_no_idle_client)
 
 TEST(a_call_outlasts_a_stop_of_both_ends_that_is_longer_than_its_timeout)
 {
-    int line[2], status;
+    int ready[2], go[2], status;
     fork_server(8192, OPTIONS(.timeout_ms = 2000));
-    CHECK(!pipe(line));
+    CHECK(!pipe(ready) && !pipe(go));
     pid_t child = fork();
     if (!child) {
         sumrdma_client *client = connected(address, OPTIONS(.timeout_ms = 2000));
         adds(client);
-        CHECK(!kill(server, SIGSTOP) && write(line[1], "", 1) == 1);
+        CHECK(write(ready[1], "", 1) == 1 && read(go[0], &status, 1) == 1);
         adds(client);
         adds(client);
         _exit(0);
     }
-    CHECK(read(line[0], &status, 1) == 1);
+    CHECK(read(ready[0], &status, 1) == 1);
+    CHECK(!kill(server, SIGSTOP) && waitpid(server, NULL, WUNTRACED) == server && write(go[1], "", 1) == 1);
     usleep(100000);
     CHECK(!kill(child, SIGSTOP) && waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
     usleep(2200000);
