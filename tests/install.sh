@@ -1,8 +1,8 @@
 #!/bin/bash
 # Each way of getting the library, used from outside the tree. The programs built on it go to
-# build/consumers, for tests/rxe/programs.sh to run. Tests named slow_* need a git checkout on Debian.
+# build/consumers or $CONSUMERS, for tests/rxe/programs.sh to run. Tests named slow_* need a git checkout on Debian.
 . tests/common.sh
-consumers=$PWD/build/consumers
+consumers=$PWD/${CONSUMERS:-build/consumers}
 unset MAKEFLAGS PREFIX LIBDIR DESTDIR
 
 # consume NAME ROOT LIBDIR: build on the library installed under ROOT.
@@ -14,6 +14,7 @@ consume() {
     mkdir -p "$consumers/$1"; cp -P "$2$3"/libsumrdma.so.* "$consumers/$1"
     read -ra flags < <(pkg-config --cflags --libs sumrdma)
     cc -o "$out-shared" "$scratch/source/add.c" "${flags[@]}" -Wl,-rpath,"\$ORIGIN/$1"
+    cc -o "$consumers/move-$1" "$scratch/source/move.c" "${flags[@]}" -pthread -Wl,-rpath,"\$ORIGIN/$1"
     cmake -S "$scratch/source" -B "$scratch/cmake" -DCMAKE_BUILD_RPATH="\$ORIGIN/$1" >/dev/null
     cmake --build "$scratch/cmake" >/dev/null
     cp "$scratch/cmake/add" "$out-cxx"
@@ -145,7 +146,7 @@ test_slow_a_rust_project_depends_on_the_git_url() {
     awk '/^```/ {on = $0 == "```toml"; next} on' docs/install.md | sed "s|GIT_URL|$url|" >>"$scratch/Cargo.toml"
     cd "$scratch" || return
     cargo build -q
-    cp target/debug/user "$consumers/add-git"
+    mkdir -p "$consumers"; cp target/debug/user "$consumers/add-git"
     grep -q 'version = "0.59.99"' Cargo.lock || fail "the patch was not used"
     printf '[lib]\npath = "bare.rs"\ncrate-type = ["staticlib"]\n[profile.dev]\npanic = "abort"\n' >>bare.toml
     printf '[dependencies]\nsumrdma = { git = "%s", default-features = false }\n' "$url" >>bare.toml

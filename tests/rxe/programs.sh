@@ -121,10 +121,10 @@ test_guest_the_readme_programs() {
 }
 
 test_guest_programs_built_on_the_installed_library() {
-    local program
+    local program consumers=${CONSUMERS:-build/consumers}
     serve build/consumers/server
-    for program in build/consumers/add-*; do same "$program $("$program" "$ADDR" | sed -n 1p)" "$program 579"; done
-    [ -x build/consumers/add-installed-static ]
+    for program in "$consumers"/add-*; do same "$program $("$program" "$ADDR" | sed -n 1p)" "$program 579"; done
+    for program in "$consumers"/move-*; do same "$program $("$program" "$ADDR:20063")" "$program 300000"; done
 }
 
 test_guest_names_and_ipv6() {
