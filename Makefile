@@ -16,7 +16,7 @@ LD = $(call tool,ld)
 endif
 
 # Only the library is built for CARGO_BUILD_TARGET. What else cargo builds runs on this machine.
-export RUST_TARGET ?= $(CARGO_BUILD_TARGET)
+export RUST_TARGET := $(or $(CARGO_BUILD_TARGET),$(RUST_TARGET))
 unexport CARGO_BUILD_TARGET
 
 unexport MFLAGS    # it names a job server that cargo cannot reach

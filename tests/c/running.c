@@ -108,21 +108,25 @@ TEST(every_way_of_waiting_works)
 static int port_being_admitted;
 static atomic_int verdicts;
 
-/* A program can so carry what it has learnt at ADMIT to CONNECTED in one variable. Every third is refused. */
+/* A program can so carry what it has learnt at ADMIT to CONNECTED in one variable. The third is refused.
+ * If that one has just asked again, it comes once more, and may have left before it is accepted. */
 static int expect_pairs(void *userdata, const sumrdma_event *event)
 {
     (void)userdata;
     if (event->kind == SUMRDMA_EVENT_ADMIT) {
         EQUAL(port_being_admitted, 0);
         port_being_admitted = event->port;
-        return verdicts % 3 == 2;
+        return verdicts == 2;
     }
     if (event->kind == SUMRDMA_EVENT_DISCONNECTED) {
         EQUAL(port_being_admitted, 0);
         return 0;
     }
     EQUAL(event->port, port_being_admitted);
-    EQUAL(event->kind, verdicts % 3 == 2 ? SUMRDMA_EVENT_REFUSED : SUMRDMA_EVENT_CONNECTED);
+    if (verdicts == 2)
+        CHECK(event->kind == SUMRDMA_EVENT_REFUSED && event->result == SUMRDMA_REFUSED);
+    else
+        CHECK(event->kind == SUMRDMA_EVENT_CONNECTED || event->result == SUMRDMA_DISCONNECTED);
     port_being_admitted = 0;
     verdicts++;
     return 0;
@@ -145,6 +149,6 @@ TEST(in_a_burst_of_connects_each_admission_is_directly_followed_by_its_outcome)
         CHECK(result == SUMRDMA_OK || result == SUMRDMA_REFUSED);
         refused += result == SUMRDMA_REFUSED;
     }
-    EQUAL(refused, 2);
-    EVENTUALLY(verdicts == LENGTH(clients));
+    EQUAL(refused, 1);
+    EVENTUALLY(verdicts >= (int)LENGTH(clients));
 }
