@@ -83,6 +83,48 @@ TEST(a_stuck_member_delays_only_its_own_clients)
     EQUAL(sumrdma_connect(new_client(NULL), first->address), SUMRDMA_SERVER_FULL);
 }
 
+/* Keeps one request, and finishes that when the next comes. */
+static int keep_until_the_next(void *server, sumrdma_request *request)
+{
+    static sumrdma_ticket ticket;
+    if (request->method != KEEP) {
+        EQUAL(sumrdma_finish(server, ticket, SUMRDMA_OK, 0), SUMRDMA_GONE);
+        return SUMRDMA_OK;
+    }
+    OK(sumrdma_keep(server, request));
+    ticket = request->ticket;
+    return SUMRDMA_LATER;
+}
+
+/* A member that offered the slot twice would be dealt a newcomer for whom it has no room. */
+TEST(a_slot_that_comes_free_while_a_newcomer_is_placed_counts_once)
+{
+    struct service *first = new_service(OPTIONS(.clients = 1)), *member = share(first, OPTIONS(.clients = 3));
+    const sumrdma_options *patient = OPTIONS(.timeout_ms = FOREVER);
+    OK(sumrdma_on_call(member->server, keep_until_the_next, member->server));
+    resume(first), resume(member);
+    sumrdma_client *leaver = connected(first->address, NULL), *stayer = connected(first->address, patient);
+    adds(connected(first->address, NULL));
+    OK(sumrdma_submit(leaver, KEEP, NULL, 0, 0, 0));
+    adds(leaver);
+    OK(sumrdma_client_close(leaver));
+    dropped(member, 1, SUMRDMA_DISCONNECTED, "closed");
+
+    /* The member finds both in one turn: the request that frees the leaver's slot, and the newcomer. */
+    suspend(member);
+    sumrdma_client *newcomer = new_client(patient);
+    CHECK(!sumrdma_submit(stayer, KEEP + 1, NULL, 0, 0, 0) && !sumrdma_flush(stayer));
+    OK(sumrdma_submit_connect(newcomer, first->address, 0));
+    stays_quiet(newcomer, 200);
+    resume(member);
+    completes(stayer, 0, SUMRDMA_OK);
+    completes(newcomer, 0, SUMRDMA_OK);
+
+    adds(connected(first->address, NULL));
+    EQUAL(sumrdma_connect(new_client(NULL), first->address), SUMRDMA_SERVER_FULL);
+    EQUAL(member->events[SUMRDMA_EVENT_REFUSED], 0);
+}
+
 TEST(the_port_goes_with_the_first_and_the_others_keep_their_clients)
 {
     struct service *three[3];
