@@ -355,10 +355,38 @@ static uint8_t *over_four_gib(size_t *size)
     return start;
 }
 
+static int plain_verbs_register(void *memory, size_t size)
+{
+    struct plain listener;
+    plain_listen(&listener, getenv("ADDR"), 0);
+    struct ibv_pd *domain = ibv_alloc_pd(listener.id->verbs);
+    struct ibv_mr *region = ibv_reg_mr(domain, memory, size, IBV_ACCESS_LOCAL_WRITE);
+    CHECK((!region || !ibv_dereg_mr(region)) && !ibv_dealloc_pd(domain));
+    return region != NULL;
+}
+
+static void both_ends_name_the_size_as_the_cause(void)
+{
+    make_server(NULL);
+    OK(sumrdma_server_register(rig.server, rig.range, rig.size, BOTH_WAYS));
+    EQUAL(sumrdma_listen(rig.server, at_port(0)), SUMRDMA_SYSTEM);
+    SAYS(sumrdma_server_error(rig.server), "split a large region");
+
+    rig.client = new_client(NULL);
+    OK(sumrdma_client_register(rig.client, rig.loan, rig.size, BOTH_WAYS));
+    EQUAL(sumrdma_connect(rig.client, start_service(NULL)->address), SUMRDMA_SYSTEM);
+    SAYS(sumrdma_client_error(rig.client), "split a large region");
+}
+
 TEST(long_a_loan_and_its_offsets_may_exceed_four_gib)
 {
     enum { SIZE = 30000 };
     rig.loan = over_four_gib(&rig.size), rig.range = over_four_gib(&rig.size);
+    if (!plain_verbs_register(rig.range, rig.size)) {
+        puts("NOT TESTED a loan of over 4 GiB: this kernel's Soft-RoCE registers no such region; only the refusal was");
+        both_ends_name_the_size_as_the_cause();
+        return;
+    }
     set_up_server(OPTIONS(.timeout_ms = FOREVER)), set_up_client(OPTIONS(.timeout_ms = FOREVER));
     sumrdma_ticket ticket = hold(rig.loan, rig.size);
     size_t offsets[] = {rig.size - SIZE, ((size_t)4 << 30) - SIZE / 2};

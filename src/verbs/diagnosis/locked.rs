@@ -12,6 +12,9 @@ const COMPLETION: u64 = 64;
 const RECEIVE: u64 = 64;
 const SEND: u64 = 448;
 
+/// Soft-RoCE in Linux 6.12.122 lists a registration's pages in one allocation, which this many bytes fill.
+const LARGE: u64 = 1 << 30;
+
 /// The bytes that registering `span` locks.
 pub fn pages(span: Span) -> u64 {
     (span.start().addr() % page_size() + span.size()).next_multiple_of(page_size()) as u64
@@ -78,6 +81,12 @@ pub fn explain(error: Error, context: Option<*mut ibv_context>, [all, missing, l
     let pinned = pinned();
     let with_regions = pinned.unwrap_or(0) + missing.regions;
     let with_queues = (with_regions + missing.queues).max(all.regions + all.queues);
+    if call == "ibv_reg_mr" && missing.regions > LARGE && with_regions <= limit {
+        return Error::Unregistrable(
+            "the device cannot register so much memory at once, as Soft-RoCE on newer kernels cannot past 1 GiB; \
+             split a large region, or use fewer or smaller frames",
+        );
+    }
     // The estimates are rough, so the limit is cleared of blame only if it is far off.
     if limit == libc::RLIM64_INFINITY || pinned.is_some() && with_queues < limit / 4 {
         return Error::Exhausted(call);
