@@ -72,7 +72,7 @@ struct service {
     char address[80];
     pthread_t thread;
     int running;
-    atomic_int refusing, sums, calls, events[4], last_result, kept;
+    atomic_int refusing, accepting, sums, calls, events[4], last_result, kept;
     sumrdma_ticket tickets[64];
     char last_reason[512], last_address[64];
 };
@@ -91,4 +91,6 @@ void await_end(struct service *service);
 int service_call(void *service, sumrdma_request *request);
 /* Waits for the nth disconnect, and checks its reason. */
 void dropped(struct service *service, int nth, int result, const char *reason);
+/* Waits until no service is in the middle of an accept. */
+void await_accepts(void);
 void stop_services(void);
