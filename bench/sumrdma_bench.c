@@ -22,6 +22,9 @@ static const double seconds_a_point = 0.1;
  * which matters while the server has yet to close the last one. */
 enum { MOST_FRAMES = 16, WINDOW_BYTES = 3 << 20 };
 
+/* On a lossy link such a window waits for many resends, and all of them must fit in one timeout. */
+enum { ACK_TIMEOUT = 15 };
+
 static sumrdma_client *client;
 static void *client_memory;
 
@@ -46,6 +49,7 @@ static void connect_client(const char *host, sumrdma_options options)
 {
     options.size = sizeof options;
     options.spin_us = SUMRDMA_SPIN_ALWAYS;
+    options.ack_timeout = ACK_TIMEOUT;
     size_t size = sumrdma_client_bytes(&options);
     client_memory = malloc(size);
     client = sumrdma_client_init(client_memory, size, &options);
@@ -151,6 +155,7 @@ static int serve(const char *address)
         .message_size = LARGEST,
         .reply_size = LARGE,
         .spin_us = SUMRDMA_SPIN_ALWAYS,
+        .ack_timeout = ACK_TIMEOUT,
         .in_place = 1,
     };
     size_t size = sumrdma_server_bytes(&options);

@@ -121,14 +121,12 @@ test_a_prefix_that_matches_no_test_fails() {
 test_the_soak_needs_every_kind_of_client_to_succeed() {
     local change kind
     for kind in ours classic steady; do
-        printf '%s\n' "2 before $kind right" {"50 lossy","50 shuffled"}" $kind right" "1 lossy $kind failed x" \
-            "1 after $kind right"
+        printf '%s\n' "2 before $kind right" "50 lossy $kind right" "1 lossy $kind failed x" "1 after $kind right"
     done >"$scratch/good"
-    printf '%s\n' '5 lossy unsteady right' '50 shuffled steady failed no answer in time' >>"$scratch/good"
+    echo '5 lossy unsteady right' >>"$scratch/good"
     awk -f tests/rxe/soak-verdict.awk "$scratch/good"
     for change in '1!d' '/lossy classic right/d' 's/^1 lossy ours failed/20 lossy ours failed/' 's/failed x/wrong/' \
-        's/after steady right/after steady killed/' '/unsteady/d' '/shuffled ours/d' 's/no answer in time/x/' \
-        's/shuffled steady failed/lossy steady failed/' 's/shuffled steady failed/shuffled ours failed/'; do
+        's/after steady right/after steady killed/' '/unsteady/d'; do
         if sed "$change" "$scratch/good" | awk -f tests/rxe/soak-verdict.awk >/dev/null; then fail "missed $change"; fi
     done
 }

@@ -22,23 +22,16 @@ unsteady() { try 20 "" nice build/sumrdma-bench --quick 192.0.2.1:20002; }
 
 one_of_each() { for kind in ours classic steady; do $kind 20 & done; wait; }
 
-# half PHASE JITTER: half of the soak. Jitter puts most packets of a burst out of order.
-half() {
-    phase=$1 end=$((SECONDS + ${SOAK_SECONDS:-600} / 2))
-    tc qdisc replace dev eth0 root netem loss 2% delay 1ms "$2"
-    for kind in ours ours classic steady unsteady; do
-        while [ $SECONDS -lt $end ]; do $kind $((RANDOM % 6)).$((1 + RANDOM % 9)); done 2>/dev/null &
-    done
-    wait
-}
-
 until [ -e "$JOB/ready" ]; do sleep 1; done
 phase=before; one_of_each; one_of_each
 touch "$JOB/warm"
 until [ -e "$JOB/measured" ]; do sleep 1; done
-half lossy 0ms
-touch "$JOB/shuffled"
-half shuffled 1ms
+tc qdisc replace dev eth0 root netem loss 2% delay 1ms 1ms
+phase=lossy end=$((SECONDS + ${SOAK_SECONDS:-600}))
+for kind in ours ours classic steady unsteady; do
+    while [ $SECONDS -lt $end ]; do $kind $((RANDOM % 6)).$((1 + RANDOM % 9)); done 2>/dev/null &
+done
+wait
 tc qdisc del dev eth0 root
 touch "$JOB/calm"
 until [ -e "$JOB/idle" ]; do sleep 1; done

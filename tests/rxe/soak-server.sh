@@ -13,10 +13,9 @@ test_no_wrong_answer_and_no_leak() {
     touch "$JOB/ready"
     until [ -e "$JOB/warm" ]; do sleep 1; done
     idle before
-    tc qdisc replace dev eth0 root netem loss 2% delay 1ms
+    tc qdisc replace dev eth0 root netem loss 2% delay 1ms 1ms
     touch "$JOB/measured"
     until [ -e "$JOB/calm" ]; do
-        [ ! -e "$JOB/shuffled" ] || tc qdisc replace dev eth0 root netem loss 2% delay 1ms 1ms
         timeout -s KILL $((3 + RANDOM % 15)) nice build/sumrdma-bench --serve :20002 || true
     done 2>/dev/null
     tc qdisc del dev eth0 root
