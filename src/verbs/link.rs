@@ -155,7 +155,7 @@ impl Link {
         // SAFETY: the domain is alive, and the span is lent memory, which outlives the link.
         unsafe {
             let region = regions::register(self.domain, span, address, access);
-            self.spans[place] = region.map_err(|error| locked::explain_kind(error, span))?;
+            self.spans[place] = region.map_err(|error| locked::explain_span(error, span))?;
             Ok(&*self.spans[place])
         }
     }

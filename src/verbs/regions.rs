@@ -132,6 +132,6 @@ fn explain(error: Error, span: Span, writable: bool) -> Error {
             "the kernel cannot lock a region; all of it must be mapped, and one that bytes may arrive in must be \
              writable memory, not a shared mapping of a file",
         ),
-        _ => locked::explain_kind(error, span),
+        _ => locked::explain_span(error, span),
     }
 }

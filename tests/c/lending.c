@@ -358,7 +358,7 @@ static uint8_t *over_four_gib(size_t *size)
 static int plain_verbs_register(void *memory, size_t size)
 {
     struct plain listener;
-    plain_listen(&listener, getenv("ADDR"), 0);
+    plain_listen(&listener, host, 0);
     struct ibv_pd *domain = ibv_alloc_pd(listener.id->verbs);
     struct ibv_mr *region = ibv_reg_mr(domain, memory, size, IBV_ACCESS_LOCAL_WRITE);
     CHECK((!region || !ibv_dereg_mr(region)) && !ibv_dealloc_pd(domain));

@@ -41,6 +41,13 @@ pub fn queue_pair(sends: u32, receives: u32) -> u64 {
     ring(sends, SEND) + ring(receives, RECEIVE) + page_size() as u64
 }
 
+fn limit() -> u64 {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call writes one `rlimit64`.
+    unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) };
+    limit.rlim_cur
+}
+
 /// The kernel's count of what devices have locked for this process.
 fn pinned() -> Option<u64> {
     let (file, mut text) = (Descriptor::open(c"/proc/self/status", libc::O_RDONLY).ok()?, [0; 1024]);
@@ -67,10 +74,7 @@ fn locks_queues(context: *mut ibv_context) -> bool {
 /// Names the cause of a failure to open a link on `context`. `all` is what the object would have with
 /// that link, `missing` the part of it that it did not get, and `later` what as many more as it has slots would add.
 pub fn explain(error: Error, context: Option<*mut ibv_context>, [all, missing, later]: [Bytes; 3]) -> Error {
-    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call writes one `rlimit64`.
-    unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) };
-    let limit = limit.rlim_cur;
+    let limit = limit();
     let call = match error {
         Error::System(call, libc::ENOMEM) => call,
         Error::System(call, libc::EPERM) if limit == 0 => call,
@@ -81,12 +85,6 @@ pub fn explain(error: Error, context: Option<*mut ibv_context>, [all, missing, l
     let pinned = pinned();
     let with_regions = pinned.unwrap_or(0) + missing.regions;
     let with_queues = (with_regions + missing.queues).max(all.regions + all.queues);
-    if call == "ibv_reg_mr" && missing.regions > LARGE && with_regions <= limit {
-        return Error::Unregistrable(
-            "the device cannot register so much memory at once, as Soft-RoCE on newer kernels cannot past 1 GiB; \
-             split a large region, or use fewer or smaller frames",
-        );
-    }
     // The estimates are rough, so the limit is cleared of blame only if it is far off.
     if limit == libc::RLIM64_INFINITY || pinned.is_some() && with_queues < limit / 4 {
         return Error::Exhausted(call);
@@ -99,8 +97,8 @@ pub fn explain(error: Error, context: Option<*mut ibv_context>, [all, missing, l
     Error::LockedMemory { remote: false, need, limit }
 }
 
-/// Names the cause of a failure to register `span`, if it lies in the kind of memory.
-pub fn explain_kind(error: Error, span: Span) -> Error {
+/// Names the cause of a failure to register `span`, if it lies in the kind of memory or in its size.
+pub fn explain_span(error: Error, span: Span) -> Error {
     // libibverbs guards against `fork` by marking small pages, which part of a huge page refuses.
     let is_huge = || {
         let page = span.start().map_addr(|start| start - start % page_size()).cast();
@@ -110,7 +108,12 @@ pub fn explain_kind(error: Error, span: Span) -> Error {
                 || libc::madvise(page, page_size(), libc::MADV_DOFORK) != 0
         }
     };
+    let is_within_limit = || pinned().unwrap_or(0) + pages(span) <= limit();
     match error {
+        Error::System(_, libc::ENOMEM) if pages(span) > LARGE && is_within_limit() => Error::Unregistrable(
+            "the device cannot register so much memory at once, as Soft-RoCE on newer kernels cannot past 1 GiB; \
+             split a large region, or use fewer or smaller frames",
+        ),
         Error::System(_, libc::EINVAL) if is_huge() => Error::Unregistrable(
             "memory on huge pages does not go with RDMAV_FORK_SAFE or ibv_fork_init; set RDMAV_HUGEPAGES_SAFE=1 too, \
              or do without them on Linux 5.12 and newer",
