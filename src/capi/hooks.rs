@@ -150,6 +150,7 @@ impl Handler<Verbs> for &Hooks {
         let (Some(callback), userdata) = self.call.get() else {
             return Answer::Now(Status::UNKNOWN_METHOD, 0);
         };
+        let loan_size = incoming.loan_size() as usize;
         let (reply, data) = (core::ptr::from_mut(incoming.reply()), incoming.request());
         let mut request = sumrdma_request {
             ticket: incoming.ticket(),
@@ -159,7 +160,7 @@ impl Handler<Verbs> for &Hooks {
             reply: reply.cast(),
             reply_capacity: reply.len(),
             reply_size: 0,
-            loan_size: incoming.loan_size() as usize,
+            loan_size,
         };
         self.incoming.set((&raw const incoming).cast());
         // SAFETY: the user gave this callback with this userdata, and the request outlives the call.

@@ -190,8 +190,10 @@ impl Response {
 
     /// The header for a handler's answer of `length` bytes, where there was `room`.
     pub fn fitting(status: Status, length: usize, room: usize) -> Self {
+        if status == Status::OK && length <= room {
+            return Self { status, length };
+        }
         match status {
-            Status::OK if length <= room => Self { status, length },
             Status::UNKNOWN_METHOD | Status::REPLY_TOO_BIG => Self { status, length: 0 },
             _ if length > room => Self { status: Status::REPLY_TOO_BIG, length: 0 },
             _ => Self { status: status.as_own(), length },

@@ -75,6 +75,17 @@ impl Draft {
         (self.run, self.reserved) = (usize::from(request.method == SUM), None);
     }
 
+    /// Adds a record with a copy of `bytes`, if it fits.
+    pub fn add(&mut self, request: Request, bytes: &[u8]) -> bool {
+        let fits = self.fits(request.length, request.room);
+        if fits {
+            let payload = self.length + HEAD;
+            self.append(request);
+            self.buffer[payload..][..bytes.len()].copy_from_slice(bytes);
+        }
+        fits
+    }
+
     /// Adds a sum to the last record, if that is one of sums and the frame is not full.
     pub fn extend_run(&mut self, pair: [u8; 8]) -> bool {
         if self.run == 0 || self.is_full() {

@@ -314,12 +314,14 @@ impl<F: Fabric> Client<F> {
     #[inline(always)] // So that a request without a loan tests for none.
     pub(crate) fn submit_with(&mut self, asking: Asking, bytes: &[u8], tag: u64) -> Result {
         let Visit(client) = &mut Visit(self);
-        if let (SUM, Ok(pair), 4.., None) = (asking.method, bytes.try_into(), asking.room, asking.loan)
+        if asking.loan.is_none()
             && client.deadline.is_none()
             && let State::Framed(window) = &mut client.connection.state
-            && window.extend_run(pair, tag, &mut client.outcomes)
+            && window.join(asking.method, bytes, asking.room, tag, &mut client.outcomes)
         {
-            client.send_sealed();
+            if !window.is_filling() {
+                client.send_sealed();
+            }
             return Ok(());
         }
         let (request, travel) = client.check(asking, Owner::Poll)?;

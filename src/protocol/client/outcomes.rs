@@ -57,7 +57,7 @@ struct Batch {
 }
 
 /// How far polls have come in the oldest batch that has ended.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Cursor {
     request: usize,
     /// Where its record starts after the head, and the sums of that record which have been handed out.
@@ -250,9 +250,12 @@ impl Outcomes {
         let tags =
             &self.tags[index * self.tags_a_batch + cursor.request..][..limit.min(batch.requests - cursor.request)];
         if let Some(Ok(frame)) = &batch.outcome {
+            let mut ahead = *cursor;
             for &tag in tags {
+                let reply = ahead.next_reply(frame);
                 // The cursor moves first, as `each` may panic.
-                match cursor.next_reply(frame) {
+                *cursor = ahead;
+                match reply {
                     reply if reply.status == Status::OK => each(tag, Ok(reply)),
                     reply => {
                         report_failure(tag, check_answered(reply.status).map(|()| reply), &mut self.counters, each)
@@ -279,13 +282,18 @@ impl Cursor {
     /// The next reply in a matched frame, which has one.
     fn next_reply<'a>(&mut self, frame: &'a [u8]) -> Reply<'a> {
         let (Response { status, length }, sums) = record_at(frame, self.offset);
-        let start = 2 * HEAD + self.offset + 4 * self.sums;
-        (self.request, self.sums) = (self.request + 1, self.sums + 1);
-        if self.sums >= sums {
+        let payload = 2 * HEAD + self.offset;
+        self.request += 1;
+        if sums == 0 {
+            self.offset += record_size(length);
+            return Reply { status, bytes: &frame[payload..][..length] };
+        }
+        let start = payload + 4 * self.sums;
+        self.sums += 1;
+        if self.sums == sums {
             (self.offset, self.sums) = (self.offset + record_size(length), 0);
         }
-        let length = if sums > 0 { length.min(4) } else { length };
-        Reply { status, bytes: &frame[start..start + length] }
+        Reply { status, bytes: &frame[start..][..length.min(4)] }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::memory::{Arena, Buffer, Queue};
 use crate::protocol::link::{Done, Id, Link};
 use crate::protocol::pulse::{Patience, Pulse};
 use crate::protocol::time::{CHECKS, Due, Duration, Instant, LAG};
-use crate::wire::frame::{self, HEAD, Head, LOAN, Label, Request};
+use crate::wire::frame::{self, HEAD, Head, LOAN, Label, Request, SUM};
 use crate::wire::handshake::Terms;
 
 /// While frames are out, a server that is quiet for a whole check is probed, and one that has been quiet
@@ -144,14 +144,23 @@ impl<F: Fabric> Window<F> {
         true
     }
 
-    /// Adds a submitted sum to the record of the one before it, if it can.
-    pub fn extend_run(&mut self, pair: [u8; 8], tag: u64, outcomes: &mut Outcomes) -> bool {
-        let Some(draft) = &mut self.draft else { return false };
-        let is_added = draft.extend_run(pair);
+    /// Adds a submitted request that can share to the filling frame, if it is valid and fits there.
+    #[inline(always)]
+    pub fn join(&mut self, method: u16, bytes: &[u8], room: usize, tag: u64, outcomes: &mut Outcomes) -> bool {
+        let Some(draft) = self.draft.as_mut().filter(|draft| draft.shares) else { return false };
+        let request = Request { method, length: bytes.len(), room: room.min(self.terms.reply) };
+        let is_added = match method {
+            SUM => room >= 4 && bytes.try_into().is_ok_and(|pair| draft.extend_run(pair)),
+            _ => request.length <= self.terms.request && draft.add(request, bytes),
+        };
         if is_added && draft.tag(1, tag, outcomes) {
             self.seal(outcomes);
         }
         is_added
+    }
+
+    pub fn is_filling(&self) -> bool {
+        self.draft.is_some()
     }
 
     /// Queues the filling frame, if there is one. A reservation lapses.

@@ -98,6 +98,7 @@ fn open<'a>(frame: Exposed<'a>, label: Label, terms: &Terms, copy: Option<Span>)
     Ok((message.get(start..length).ok_or(&Error::Broken)?, length, loan))
 }
 
+#[inline(never)] // On its own, its loop keeps more in registers.
 fn serve_records<F: Fabric>(
     server: &mut Control<'_, F>,
     slot: usize,
@@ -124,11 +125,16 @@ fn serve_records<F: Fabric>(
         let data = requests.take(record_size(length)).and_then(|record| record.get(HEAD..HEAD + length)).ok_or(PAST)?;
         let mut record = next_record(replies, served.length, record_size(room))?;
         let is_open = server.floor.slots.get(slot).is_some_and(|session| matches!(session.phase, Phase::Open));
-        let response = if !is_open {
-            Some(Response { status: Status::NOT_SERVED, length: 0 })
-        } else if method == SUM {
+        if !is_open {
+            frame::enclose(&mut record, Response { status: Status::NOT_SERVED, length: 0 }.encode(), 0);
+            served.length += record_size(0);
+            continue;
+        }
+        served.records += 1;
+        let response = if method == SUM {
             Some(add(server, connection, data, &mut record[HEAD..][..room], handler)?)
         } else if served.late < MAX_RECORDS {
+            server.floor.counters.requests += 1;
             let ticket = Ticket::new(connection, setting.gate.open(), index, served.late);
             // SAFETY: the record is ours, and we leave its room alone until the handler has returned.
             let room = unsafe { record.span().after(HEAD).first(room).own() };
@@ -142,7 +148,6 @@ fn serve_records<F: Fabric>(
             None => served.late += 1,
         }
         served.length += record_size(response.map_or(room, |response| response.length));
-        served.records += usize::from(is_open);
     }
     Ok(served)
 }
@@ -174,13 +179,14 @@ fn call<F: Fabric>(
     handler: &mut impl Handler<F>,
 ) -> Option<Response> {
     let (gate, ticket, room) = (request.setting.gate, request.ticket, request.room.span());
-    server.floor.counters.requests += 1;
     let answer = handler.incoming(server.lend(), request);
     match (answer, gate.is_serving()) {
         (Answer::Now(status, length), true) => {
             gate.close(ticket);
             let response = Response::fitting(status, length, room.size());
-            server.floor.counters.request_errors += u64::from(response.status != Status::OK);
+            if response.status != Status::OK {
+                server.floor.counters.request_errors += 1;
+            }
             return Some(response);
         }
         (Answer::Later, true) => gate.hold(ticket, Stage::Deferred, room),

@@ -239,3 +239,19 @@ fn an_absurd_page_size_is_refused() {
         assert!(matches!(Server::<Simulated>::bytes(&options, page_size), Err(Error::Argument(_))), "{page_size}");
     }
 }
+
+#[test]
+fn a_request_that_joins_a_frame_is_checked_like_the_first() {
+    for_seeds(4, |seed| {
+        let rig = Rig::new(seed, options(4, 61), Plain::default());
+        let mut client = rig.connected(options(4, 61));
+        assert!(client.reserve(8, 8).is_ok());
+        assert_eq!(client.submit(ECHO, &[7; 62], 8, 0), Err(Error::RequestTooBig(61)));
+        assert_eq!(client.submit(SUM, &[1; 8], 4, 1), Ok(()));
+        assert!(matches!(client.submit(SUM, &[1; 8], 3, 0), Err(Error::Argument(_))));
+        assert!(matches!(client.submit(SUM, &[1; 7], 4, 0), Err(Error::Argument(_))));
+        assert_eq!(client.submit(ECHO, b"odd", 3, 2), Ok(()));
+        assert_eq!(client.submit(ECHO, b"any room", usize::MAX, 3), Ok(()));
+        assert_eq!(rig.all(&mut client), [(1, Ok(vec![2; 4])), (2, Ok(b"odd".into())), (3, Ok(b"any room".into()))]);
+    });
+}
