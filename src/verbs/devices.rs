@@ -296,7 +296,14 @@ impl Devices {
             self.skip = MOST_SKIP.min(2 * self.skip);
         }
         let (pair, domain) = (link.pair.raw, link.own_domain());
-        let must_linger = !pair.is_null() && Abilities::of(context).is_ok_and(|able| able.trips_on_leftovers);
+        let abilities = if pair.is_null() { None } else { Abilities::of(context).ok() };
+        if abilities.is_some_and(|able| able.is_soft_roce) {
+            // Soft-RoCE destroys a pair once none of its packets is queued, and a running one goes on resending
+            // meanwhile. On a congested link that takes 50 s, and the kernel then frees it while it is in use.
+            // SAFETY: the pair is alive.
+            unsafe { pair::stop(pair) };
+        }
+        let must_linger = abilities.is_some_and(|able| able.trips_on_leftovers);
         // SAFETY: the pair is alive, and its own domain is emptied here.
         let lingers = must_linger && unsafe { self.completions.linger(pair, domain.is_some(), waiter) };
         // SAFETY: the pair is alive, and is not used again.

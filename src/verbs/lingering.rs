@@ -5,6 +5,7 @@
 //! queues, and goes when the ordinary polling has met both. Nobody waits for that. In case a marker
 //! never completes, a pair also goes when it has grown old.
 
+use super::pair;
 use core::mem::{replace, zeroed};
 use core::ptr::null_mut;
 use rdma_sys::*;
@@ -31,13 +32,12 @@ pub struct Lingering(*mut ibv_qp);
 /// # Safety
 /// The pair is alive.
 unsafe fn flush(pair: *mut ibv_qp) -> bool {
-    // SAFETY: by the contract. Zeros are valid requests and attributes, and the calls copy them.
+    // SAFETY: by the contract. Zeros are valid requests, and the calls copy them.
     unsafe {
         let operations = &(*(*pair).context).ops;
         // Not every device flushes a receive that is posted after the change of state.
         operations.post_recv.map(|post| post(pair, &mut ibv_recv_wr { wr_id: MARKER, ..zeroed() }, &mut null_mut()));
-        let mut attributes = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..zeroed() };
-        if ibv_modify_qp(pair, &mut attributes, ibv_qp_attr_mask::IBV_QP_STATE.0 as _) != 0 {
+        if !pair::stop(pair) {
             return false;
         }
         let (opcode, send_flags) = (ibv_wr_opcode::IBV_WR_RDMA_WRITE, ibv_send_flags::IBV_SEND_SIGNALED.0);

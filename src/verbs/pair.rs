@@ -53,6 +53,18 @@ pub unsafe fn create(
     }
 }
 
+/// Has a pair send and take nothing more, and flush what is posted. False if the device refused.
+///
+/// # Safety
+/// The pair is alive.
+pub unsafe fn stop(pair: *mut ibv_qp) -> bool {
+    // SAFETY: by the contract, and zeros are valid attributes.
+    unsafe {
+        let mut attributes = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..zeroed() };
+        ibv_modify_qp(pair, &mut attributes, ibv_qp_attr_mask::IBV_QP_STATE.0 as _) == 0
+    }
+}
+
 fn element(span: Span, lkey: u32) -> ibv_sge {
     ibv_sge { addr: span.start().expose_provenance() as u64, length: span.size() as u32, lkey }
 }

@@ -79,6 +79,23 @@ TEST(a_slow_link_is_not_blamed_on_the_handler)
     }
 }
 
+/* The window takes this link longer than the device waits before it sends it again, so a pair that is left
+ * running always has a packet in the queue. Soft-RoCE waits 50 s for such a pair to go. */
+TEST(a_congested_link_does_not_hold_up_a_close)
+{
+    sumrdma_client *client = connected(host, NULL);
+    adds(client);
+    shell("tc qdisc replace dev eth0 root netem slot 100ms packets 1");
+    for (uint64_t tag = 0; tag < 4; tag++)
+        OK(submit_filled(client, ECHO, 4096, tag));
+    stays_quiet(client, 100);
+    double start = seconds();
+    OK(sumrdma_client_close(client));
+    double took = seconds() - start;
+    shell("tc qdisc del dev eth0 root");
+    CHECK(took < 15);
+}
+
 TEST(a_peer_that_vanishes_frees_its_slot)
 {
     sumrdma_client *vanishing = connected(at_port(20001), NULL), *next = new_client(PATIENT);

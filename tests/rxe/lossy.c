@@ -161,6 +161,7 @@ static void serve(const char *address)
     CHECK(!sumrdma_listen(server, address) && !sumrdma_serve(server));
     printf("   the server checked %ld requests; connections: %d damaged, %d timed out, %d closed or broken\n", served,
            damaged, timed_out, broken);
+    CHECK(!sumrdma_server_close(server));
 }
 
 struct asker {
@@ -276,6 +277,8 @@ static void ask(const char *address, long wanted)
     CHECK(!memchr(marked, 1, next_tag));
     printf("   %ld right replies and %ld failed requests; connections: %d damaged, %d timed out, %d closed or broken\n",
            answered, failed, damaged, timed_out, broken);
+    for (int i = 0; i < CLIENTS; i++)
+        CHECK(!sumrdma_client_close(askers[i].client));
 }
 
 int main(int argc, char **argv)

@@ -14,7 +14,7 @@ manager_after_a_link_down() {
 
 until [ -e "$JOB/ready" ]; do sleep 0.1; done
 if [ "$1" != all ]; then
-    build/tests/api neighbours/the_ network/loss_ network/a_host_ network/an_outage_ || status=1
+    build/tests/api neighbours/the_ network/loss_ network/a_host_ network/an_outage_ network/a_congested_ || status=1
     tests/rxe/loss.sh quick_ || status=1
     exit $status
 fi

@@ -12,3 +12,5 @@ until [ -e "$JOB/done" ]; do
     fi
     sleep 0.2
 done
+# The near guest sees only that this one has stopped answering.
+dmesg | sed -n '/WARNING:\|BUG:/,+25p'
