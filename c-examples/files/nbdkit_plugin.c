@@ -1,5 +1,6 @@
 /* Makes the file server's file an NBD export.
  *   nbdkit ./nbdkit-sumrdma-plugin.so server=HOST[:PORT] [patience=SECONDS]
+ * Prefer nbdkit 1.34 or later: 1.32 can abort when a client hangs up with requests in flight.
  *
  * Each of nbdkit's threads takes a slot and waits. One thread of ours owns the client, and lends the
  * slots' chunks. When the connection fails it makes another, and sends again what had no answer. */

@@ -68,7 +68,8 @@ test_fio_verifies_across_restarts_of_the_server() {
 test_requests_fail_while_the_server_stays_away_and_work_once_it_is_back() {
     start 1M patience=5 --foreground
     kill "$server"; wait "$server"
-    if nbdcopy "$uri" "$scratch/copy" 2>"$scratch/line"; then fail "copied without a server"; fi
+    # nbdcopy hangs up at its first error. With more requests in flight, that can abort nbdkit 1.32.
+    if nbdcopy --synchronous "$uri" "$scratch/copy" 2>"$scratch/line"; then fail "copied without a server"; fi
     grep -q 'Input/output error' "$scratch/line"
     grep -q 'nobody listens' "$scratch/log"
     head -c 1M /dev/urandom >"$disk"
