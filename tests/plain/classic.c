@@ -40,7 +40,10 @@ uint32_t classic_add(const char *address, enum classic_kind kind, uint32_t a, ui
     CHECK(reply.status == IBV_WC_SUCCESS && reply.byte_len == 4);
     uint32_t sum = be32toh(words[4]);
     rdma_disconnect(end.id);
-    EQUAL(plain_event(&end), RDMA_CM_EVENT_DISCONNECTED);
+    /* The sum can overtake the handshake's last message. If the server closes before its kernel has seen
+     * that, the kernel sends a rejection. The original takes any event here. */
+    int event = plain_event(&end);
+    CHECK(event == RDMA_CM_EVENT_DISCONNECTED || event == RDMA_CM_EVENT_REJECTED);
     plain_close(&end);
     return sum;
 }
