@@ -80,10 +80,7 @@ sumrdma_client *connected(const char *address, const sumrdma_options *options)
     sumrdma_client *client = new_client(options);
     if (sumrdma_connect(client, address))
         FAIL("%s", sumrdma_client_error(client));
-    /* siw answers a connect before it reads the socket, and what comes between waits for the next message.
-     * That is a probe, which a test with a long timeout would not live to see. */
-    if (!access("/sys/module/siw", F_OK))
-        await_accepts();
+    await_accepts_on_siw();
     return client;
 }
 

@@ -91,6 +91,8 @@ void await_end(struct service *service);
 int service_call(void *service, sumrdma_request *request);
 /* Waits for the nth disconnect, and checks its reason. */
 void dropped(struct service *service, int nth, int result, const char *reason);
-/* Waits until no service is in the middle of an accept. */
-void await_accepts(void);
+/* Waits until no service is in the middle of an accept. siw answers a connect before it reads the socket,
+ * and what comes between waits for the next message. A plain peer sends none, and a client with a long
+ * timeout sends its probe too late for a test. */
+void await_accepts_on_siw(void);
 void stop_services(void);

@@ -132,8 +132,10 @@ void dropped(struct service *service, int nth, int result, const char *reason)
     EQUAL(service->last_result, result);
 }
 
-void await_accepts(void)
+void await_accepts_on_siw(void)
 {
+    if (access("/sys/module/siw", F_OK))
+        return;
     for (size_t i = 0; i < service_count; i++)
         EVENTUALLY(!services[i].accepting);
 }
