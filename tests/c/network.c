@@ -15,7 +15,8 @@ TEST(a_route_that_appears_only_later)
 
 TEST(a_host_that_is_not_there)
 {
-    sumrdma_client *client = new_client(OPTIONS(.timeout_ms = 1000));
+    /* The server's kernel must look us up as a neighbour. If the answer comes too soon, it waits a whole second. */
+    sumrdma_client *client = new_client(OPTIONS(.timeout_ms = 3000));
     EQUAL(sumrdma_connect(client, "192.0.2.99"), SUMRDMA_UNREACHABLE);
     OK(sumrdma_connect(client, "2001:db8::2"));
     adds(client);
