@@ -59,21 +59,12 @@ TEST(the_servers_vlan_has_a_smaller_mtu_than_its_port)
     CHECK(passed);
 }
 
-/* To the client, this is like a switch that takes no jumbo frames. */
-static void the_mtu_shrinks_unseen(void)
+static void jumbo_packets_start_to_get_lost(void)
 {
     sumrdma_client *client = connected(host, NULL);
     OK(add_many(client));
-    on_peer(": >/run/errors; ip link set eth0 mtu 1500");
-    int result = add_many(client);
-    if (result == SUMRDMA_DISCONNECTED) {
-        /* On Linux 6.12 nothing is lost: the server's own device refuses the reply, and its log says so. */
-        on_peer("sleep 1; cp /run/errors /run/job/errors");
-        shell("grep 'the device broke off the connection' /run/job/errors");
-        return;
-    }
-    EQUAL(result, SUMRDMA_TIMEOUT);
-    /* Either the request or the reply is lost, depending on whether the interface drops what it receives. */
+    on_peer("tests/rxe/drop-jumbo-packets.sh");
+    EQUAL(add_many(client), SUMRDMA_TIMEOUT);
     SAYS(sumrdma_client_error(client), "MTU");
     SAYS(sumrdma_client_error(client), "packets of 4096 bytes");
 }
@@ -82,8 +73,8 @@ TEST(jumbo_packets_that_get_lost_are_named)
 {
     on_peer("ip link set eth0 mtu 9000");
     shell("ip link set eth0 mtu 9000");
-    int passed = passes_in_child(the_mtu_shrinks_unseen);
-    shell("ip link set eth0 mtu 1500");
-    on_peer("ip link set eth0 mtu 1500");
+    int passed = passes_in_child(jumbo_packets_start_to_get_lost);
+    on_both("ip link set eth0 mtu 1500");
+    on_peer("tc qdisc del dev eth0 ingress");
     CHECK(passed);
 }

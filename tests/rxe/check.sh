@@ -110,9 +110,8 @@ on_peer() {
 }
 
 restore_mtus() {
-    ip route flush exact 192.0.2.2/32
     ip link set eth0 mtu 1500
-    on_peer "ip link set eth0 mtu 1500; kill \$(cat /run/bench-pid)"
+    on_peer "ip link set eth0 mtu 1500; tc qdisc del dev eth0 ingress; kill \$(cat /run/bench-pid)"
 }
 
 test_pair_unequal_mtus() {
@@ -125,8 +124,7 @@ test_pair_unequal_mtus() {
     said 0 "RDMA MTU 4096" "^ok  *65536 bytes "
 
     # Neither can know of a smaller one on the way, such as a switch's.
-    on_peer "ip link set eth0 mtu 9000"
-    ip route add 192.0.2.2/32 dev eth0 mtu lock 1500
+    on_peer "ip link set eth0 mtu 9000; tests/rxe/drop-jumbo-packets.sh"
     report build/sumrdma-check 192.0.2.2:20050
     said 1 "^ok  *1024 bytes " "^FAIL unequal MTUs: requests of 1024 bytes pass, and those of 2048 do not; give"
 }
