@@ -67,9 +67,9 @@ impl<F: Fabric> Client<F> {
     #[cold]
     pub(super) fn start_queued_deadlines(&mut self) {
         let now = Instant::now(&self.fabric);
-        for index in 0..self.params.frames {
-            if let Frame { state: FrameState::Queued, deadline: Some(deadline), due, .. } = self.window.frames[index] {
-                self.window.set_due(index, Due::at(due.alarm().min(now + deadline)));
+        for frame in self.window.frames.iter_mut().take(self.params.frames) {
+            if let Frame { state: FrameState::Queued, deadline: Some(deadline), .. } = *frame {
+                self.window.alarm = self.window.alarm.min(frame.due.no_later_than(now + deadline));
             }
         }
     }
