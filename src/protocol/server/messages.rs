@@ -7,7 +7,7 @@ use super::layout::NOTIFY;
 use super::session::Session;
 use crate::error::{Error, FastResult};
 use crate::fabric::{Completion, Fabric, Span, WorkRequest};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Exposed};
 use crate::protocol::counters::Counters;
 use crate::protocol::qp::{Completed, WorkId};
 use crate::protocol::time::Instant;
@@ -63,21 +63,19 @@ impl<F: Fabric> Session<F> {
         // SAFETY: the buffer was wiped, and is the connection's.
         let message = unsafe { buffer.view(false) };
         let head = Head::decode(message.word(0).unwrap_or_default());
-        if head.is_followed { self.unpack(fabric, carrier, message.span(), head.length) } else { Ok(()) }
+        if head.is_followed { self.unpack(fabric, carrier, message, head.length) } else { Ok(()) }
     }
 
     /// Moves each rider to its own frame's private copy, as it may outlive its carrier.
     #[inline(never)]
-    fn unpack(&mut self, fabric: &F, carrier: Label, buffer: Span, carrier_length: usize) -> FastResult {
+    fn unpack(&mut self, fabric: &F, carrier: Label, message: Exposed<'_>, carrier_length: usize) -> FastResult {
         const MALFORMED: &Error = &Error::Protocol("a rider against the rules");
         if !self.params.riders {
             return Err(MALFORMED);
         }
         self.gathering_since = Instant::roughly_now(fabric);
         let trailer = self.params.trailer();
-        // SAFETY: as in `take_riders`.
-        let mut rest = unsafe { buffer.view(false) };
-        let mut length = carrier_length;
+        let (mut rest, mut length) = (message, carrier_length);
         loop {
             if length < HEAD || !length.is_multiple_of(8) {
                 return Err(MALFORMED);
