@@ -9,7 +9,7 @@ use super::shared_frame::Order;
 use super::ticket::Ticket;
 use crate::error::{Error, FastResult};
 use crate::fabric::{Chunk, Fabric, Remote, Span};
-use crate::wire::frame::{self, HEAD, Head, Label, MOVING, REPORT};
+use crate::wire::frame::{self, HEAD, Head, Label, MOVING, MOVING_PACKETS, REPORT};
 
 const LARGEST_CHUNK: usize = 1 << 20;
 
@@ -32,8 +32,11 @@ pub struct ChunkBudget {
 impl ChunkBudget {
     /// Where a device splices longer messages, no chunk is longer than a `packet`.
     pub fn new(packet: Option<usize>) -> Self {
-        let largest = packet.map_or(LARGEST_CHUNK, |packet| packet.clamp(1, LARGEST_CHUNK));
-        Self { largest, most_bytes: MOVING.min(USUAL_CHUNKS * largest), bytes: 0, sizes: heapless::Deque::new() }
+        let (largest, promised) = match packet {
+            Some(packet) => (packet.clamp(1, MOVING_PACKETS), MOVING_PACKETS),
+            None => (LARGEST_CHUNK, MOVING),
+        };
+        Self { largest, most_bytes: promised.min(USUAL_CHUNKS * largest), bytes: 0, sizes: heapless::Deque::new() }
     }
 
     /// Whether any chunk in this direction would fit.
