@@ -179,14 +179,13 @@ impl<F: Fabric> Client<F> {
     fn post_message(&mut self, label: Label, bytes: Span) -> FastResult {
         let address = self.remote.address.wrapping_add((label.buffer() * self.remote_stride) as u64);
         let write = Some((bytes, Remote { address, key: self.remote.key }));
-        if self.params.immediate {
-            self.qp
-                .post(&mut self.fabric, WorkRequest { write, immediate: Some(label.0), ..WorkRequest::default() })?;
+        let request = if self.params.immediate {
+            WorkRequest { write, immediate: Some(label.0), ..WorkRequest::default() }
         } else {
             // A frame starts with its label.
-            self.qp
-                .post(&mut self.fabric, WorkRequest { write, send: Some(bytes.first(4)), ..WorkRequest::default() })?;
-        }
+            WorkRequest { write, send: Some(bytes.first(4)), ..WorkRequest::default() }
+        };
+        self.qp.post(&mut self.fabric, request)?;
         // The receive for the next frame is posted now, so that it does not delay that frame. But if the caller still
         // has a reply buffer, it is better to wait for that one, which is in the cache.
         if !self.window.replies.any_shown() {
