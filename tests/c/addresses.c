@@ -1,4 +1,4 @@
-/* Addresses, however they are written, and as they change. These change the machine, so they are for guests. */
+/* Addresses in other spellings, and as they change. These change the machine, so they are for guests. */
 #include "hosts.h"
 
 #define MOVING "203.0.113.1"
@@ -27,29 +27,15 @@ TEST(the_name_of_an_interface_or_a_device_gets_its_address)
     between(ADD_SECOND_DEVICE, names_are_explained, DELETE_SECOND_DEVICE);
 }
 
-static void link_local_addresses_need_a_zone(void)
+static void a_zone_is_taken(void)
 {
-    both_fail("fe80::1", SUMRDMA_BAD_ADDRESS, "needs a zone; add % and this machine's interface");
-    both_fail("[fe80::1]:20001", SUMRDMA_BAD_ADDRESS, "needs a zone");
-    both_fail("fe80::1%eth9", SUMRDMA_BAD_ADDRESS, "bad zone; ");
     host = "fe80::1%eth0";
     adds(connected(at_port(port_of(start_service(NULL)->address)), NULL));
 }
 
-TEST(a_link_local_address)
+TEST(a_link_local_address_works_with_its_zone)
 {
-    between("ip addr add fe80::1/64 dev eth0 nodad", link_local_addresses_need_a_zone, "ip addr del fe80::1/64 dev eth0");
-}
-
-TEST(common_mistakes_are_named)
-{
-    const char *mistakes[][2] = {
-        {"192.0.2.1/24", "leave out the /"}, {"rdma://192.0.2.1:20000", "leave out the scheme"},
-        {"tcp://192.0.2.1", "leave out the scheme"}, {"20000", "write a port as :PORT"},
-        {"192.000.002.010", "without leading zeros"}, {"192.0.2.256", "four numbers up to 255"},
-        {"192.0.2.1.20000", "four numbers up to 255"}, {"2001:db8::1:20000", "write a port as [IPv6]:PORT"}};
-    for (size_t i = 0; i < LENGTH(mistakes); i++)
-        both_fail(mistakes[i][0], SUMRDMA_BAD_ADDRESS, mistakes[i][1]);
+    between("ip addr add fe80::1/64 dev eth0 nodad", a_zone_is_taken, "ip addr del fe80::1/64 dev eth0");
 }
 
 TEST(other_spellings_work_as_the_clean_one_does)

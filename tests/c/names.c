@@ -43,19 +43,53 @@ TEST(quick_a_name_with_a_loopback_and_a_management_address_first)
             "ip link delete eth2");
 }
 
+/* The resolver chooses the order, so each address gets its turn at having the server. */
+TEST(long_a_name_with_two_addresses_of_which_one_has_a_server)
+{
+    const char *addresses[] = {"192.0.2.1", "2001:db8::1"};
+    use_names();
+    for (size_t i = 0; i < LENGTH(addresses); i++) {
+        host = addresses[i];
+        struct service *service = start_service(NULL);
+        host = "dual";
+        const char *name = at_port(port_of(service->address));
+        adds(connected(name, NULL));
+        sumrdma_client *client = new_client(NULL);
+        OK(sumrdma_submit_connect(client, name, 1));
+        completes(client, 1, SUMRDMA_OK);
+        adds(client);
+        stays_quiet(client, 0);
+        suspend(service);
+        OK(sumrdma_server_close(service->server));
+        connect_fails(name, SUMRDMA_NOT_LISTENING, "nobody listens");
+    }
+}
+
+TEST(quick_asking_for_a_size_resolves_no_name)
+{
+    sumrdma_options *options = OPTIONS(.source = "nowhere.invalid");
+    EQUAL(sumrdma_client_bytes(options), sumrdma_client_bytes(NULL));
+    EQUAL(sumrdma_server_bytes(options), sumrdma_server_bytes(NULL));
+}
+
 static const struct {
     const char *text, *words;
     int result;
 } mistakes[] = {
     {"192.0.2", "four numbers", SUMRDMA_BAD_ADDRESS},
+    {"192.0.2.256", "four numbers up to 255", SUMRDMA_BAD_ADDRESS},
+    {"192.0.2.1.20000", "four numbers up to 255", SUMRDMA_BAD_ADDRESS},
+    {"rdma://192.0.2.1:20000", "leave out the scheme", SUMRDMA_BAD_ADDRESS},
+    {"tcp://192.0.2.1", "leave out the scheme", SUMRDMA_BAD_ADDRESS},
     {"192.0.2.1/24", "leave out the /", SUMRDMA_BAD_ADDRESS},
-    {"192.0.2.010", "leading zeros", SUMRDMA_BAD_ADDRESS},
+    {"192.000.002.010", "without leading zeros", SUMRDMA_BAD_ADDRESS},
     {"20000", "write a port as :PORT", SUMRDMA_BAD_ADDRESS},
     {"192.0.2.1,192.0.2.2", "give one host", SUMRDMA_BAD_ADDRESS},
     {"root@192.0.2.1", "leave out the user", SUMRDMA_BAD_ADDRESS},
     {"192.0.2.1%eth0", "only an IPv6 address takes a %", SUMRDMA_BAD_ADDRESS},
-    {"2001:db8::1:20000", "[IPv6]:PORT", SUMRDMA_BAD_ADDRESS},
-    {"fe80::1", "needs a zone", SUMRDMA_BAD_ADDRESS},
+    {"2001:db8::1:20000", "write a port as [IPv6]:PORT", SUMRDMA_BAD_ADDRESS},
+    {"fe80::1", "needs a zone; add % and this machine's interface", SUMRDMA_BAD_ADDRESS},
+    {"[fe80::1]:20001", "needs a zone", SUMRDMA_BAD_ADDRESS},
     {"fe80::1%eth9", "bad zone", SUMRDMA_BAD_ADDRESS},
     {"224.0.0.1", "multicast", SUMRDMA_BAD_ADDRESS},
     {"ff02::1%eth0", "multicast", SUMRDMA_BAD_ADDRESS},
@@ -76,7 +110,7 @@ TEST(quick_a_connect_and_a_listen_name_each_mistake)
     listen_fails(" :20000", SUMRDMA_BAD_ADDRESS, "space");
 }
 
-TEST(every_program_names_a_mistake_and_exits_2)
+TEST(long_every_program_names_a_mistake_and_exits_2)
 {
     shell("for program in 'client 192.0.2 1 2' 'server 192.0.2' 'sumrdma-bench 192.0.2' 'sumrdma-bench --serve 192.0.2' "
           "'sumrdma-check 192.0.2'; do timeout 20 build/$program >/run/said 2>&1;"
