@@ -161,13 +161,12 @@ TEST(calls_in_the_wrong_state)
 static int meddle(void *server, sumrdma_request *request)
 {
     sumrdma_counters counters = {.size = sizeof counters};
+    (void)request;
     EQUAL(sumrdma_server_close(server), SUMRDMA_WRONG_STATE);
     EQUAL(sumrdma_serve(server), SUMRDMA_WRONG_STATE);
     EQUAL(sumrdma_server_poll(server), SUMRDMA_WRONG_STATE);
     EQUAL(sumrdma_listen(server, ":0"), SUMRDMA_WRONG_STATE);
     SAYS(sumrdma_server_error(server), "callback");
-    EQUAL(sumrdma_reply(server, request->ticket, 0, NULL, 0), SUMRDMA_WRONG_STATE);
-    SAYS(sumrdma_server_error(server), "handler is running");
     OK(sumrdma_server_counters(server, &counters));
     OK(sumrdma_on_call(server, NULL, NULL));
     return 1000 + counters.requests;

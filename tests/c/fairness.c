@@ -97,8 +97,10 @@ static long kibibytes_locked(void)
     return total;
 }
 
-static void a_large_client_locks_little(void)
+TEST(a_client_locks_only_what_the_server_agreed_to_under_a_limit_that_its_own_sizes_exceed)
 {
+    CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){1 << 20, 1 << 20}));
+    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
     struct service *service = start_service(NULL);
     sumrdma_client *client = connected(service->address, OPTIONS(.frames = 8, .message_size = 1 << 20));
     OK(submit_filled(client, ECHO, 4096, 1));
@@ -106,17 +108,4 @@ static void a_large_client_locks_little(void)
     long locked = kibibytes_locked();
     if (locked == 0 || locked > 1024)
         FAIL("both ends lock %ld KiB", locked);
-}
-
-TEST(a_client_with_large_sizes_locks_only_what_the_server_agreed_to)
-{
-    a_large_client_locks_little();
-}
-
-TEST(a_client_connects_under_a_limit_that_its_own_sizes_exceed)
-{
-    CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){1 << 20, 1 << 20}));
-    /* LeakSanitizer needs a dumpable process. */
-    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
-    a_large_client_locks_little();
 }

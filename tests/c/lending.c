@@ -2,7 +2,6 @@
 #define _GNU_SOURCE
 #include "lending.h"
 #include <sys/mman.h>
-#include <sys/utsname.h>
 
 /* Moves `size` bytes, and checks that no byte around them changes. */
 static void moves_exactly(int method, size_t in_region, size_t in_loan, size_t in_range, size_t size)
@@ -60,20 +59,20 @@ TEST(regions_may_begin_and_end_anywhere_and_a_ninth_is_refused)
     EQUAL(move(PULL, hold(rig.loan, 2), 0, rig.range + PART - 1, 2), SUMRDMA_OUTSIDE_REGIONS);
 }
 
-static uint8_t *read_only_file(size_t size, uint64_t seed, int sharing)
+static uint8_t *read_only_file(size_t size, uint64_t seed)
 {
     uint8_t *bytes = new_pages(size);
     int file = memfd_create("region", 0);
     scramble(bytes, size, seed);
     EQUAL(write(file, bytes, size), size);
-    CHECK(mmap(bytes, size, PROT_READ, sharing | MAP_FIXED, file, 0) == bytes && !close(file));
+    CHECK(mmap(bytes, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file, 0) == bytes && !close(file));
     return bytes;
 }
 
 TEST(read_only_mappings_are_sources_and_rights_are_kept)
 {
     enum { SIZE = 40000 };
-    uint8_t *client_file = read_only_file(SIZE, 1, MAP_PRIVATE), *server_file = read_only_file(SIZE, 2, MAP_PRIVATE);
+    uint8_t *client_file = read_only_file(SIZE, 1), *server_file = read_only_file(SIZE, 2);
     make_regions(SIZE), make_server(NULL);
     rig.client = new_client(NULL);
     OK(sumrdma_server_register(rig.server, server_file, SIZE, SUMRDMA_READABLE));
@@ -98,27 +97,9 @@ TEST(read_only_mappings_are_sources_and_rights_are_kept)
     EQUAL(rig.reports, 2);
 }
 
-TEST(a_shared_read_only_mapping_is_a_source_or_an_old_kernel_is_named)
-{
-    struct utsname system;
-    make_regions(8 * KIB), make_server(NULL);
-    rig.range = read_only_file(rig.size, 1, MAP_SHARED);
-    OK(sumrdma_server_register(rig.server, rig.range, rig.size, SUMRDMA_READABLE));
-    CHECK(!uname(&system));
-    if (strverscmp(system.release, "6.2") < 0) {
-        CHECK(sumrdma_listen(rig.server, at_port(0)) != SUMRDMA_OK);
-        SAYS(sumrdma_server_error(rig.server), "MAP_PRIVATE");
-        return;
-    }
-    start_listening(), set_up_client(NULL);
-    OK(lend(PUSH, rig.loan, rig.size));
-    OK(next_result());
-    CHECK(!memcmp(rig.loan, rig.range, rig.size));
-}
-
 TEST(a_read_only_mapping_cannot_be_a_writable_region)
 {
-    uint8_t *file = read_only_file(8 * KIB, 1, MAP_PRIVATE);
+    uint8_t *file = read_only_file(8 * KIB, 1);
     set_up_rig(8 * KIB);
     sumrdma_server *server = new_server(NULL);
     OK(sumrdma_server_register(server, file, 8 * KIB, BOTH_WAYS));

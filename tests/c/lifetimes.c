@@ -193,6 +193,7 @@ TEST(a_ticket_matches_nothing_on_a_later_server_in_the_same_memory)
 static int reply_too_early(void *server, sumrdma_request *request)
 {
     EQUAL(sumrdma_reply(server, request->ticket, SUMRDMA_OK, "early", 5), SUMRDMA_WRONG_STATE);
+    SAYS(sumrdma_server_error(server), "handler is running");
     SAYS(sumrdma_server_error(server), "write its reply buffer, and return");
     EQUAL(request->reply_size, 0);
     request->reply_size = request->reply_capacity;
