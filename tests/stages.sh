@@ -100,7 +100,7 @@ installs="tests/install.sh tests/consumer/ docs/install.md"
 # What any guest may run or read. The claims below take single files out of these folders.
 guests="tests/c/ tests/rxe/ tests/hosts/ tests/lending/ tests/cache/ tests/check/ tests/vendors/ manual_code"
 network="$guests tests/rxe/network.sh tests/c/network.c tests/c/neighbours.c tests/c/link_down.c tests/rxe/loss.sh"
-long="$guests $installs tests/rxe/long.sh tests/c/replacing.c tests/c/failovers.c tests/c/saturation.c"
+long="$guests $installs tests/rxe/long.sh tests/c/replacing.c tests/c/failovers.c"
 
 stage library quick 0 all_tests with all tests/library.sh
 stage install quick 0 "$installs" with all tests/install.sh quick_

@@ -2,7 +2,7 @@
 #include "framed.h"
 #include <poll.h>
 
-enum { BUSY = 10, HANDLER_US = 20000 };
+enum { BUSY = 10, AT_ONCE = 30, HANDLER_US = 20000 };
 
 static sumrdma_client *busy[BUSY];
 static atomic_int is_over;
@@ -20,11 +20,13 @@ static void *keep_busy(void *unused)
         news[i] = (struct pollfd){sumrdma_client_fd(busy[i]), POLLIN, 0};
     for (uint64_t tag = 0; !is_over; poll(news, BUSY, 100)) {
         for (int i = 0; i < BUSY; i++) {
-            sumrdma_completion done[4];
+            sumrdma_completion done[32];
             for (size_t n = 0, count = polled(busy[i], done, LENGTH(done)); n < count; n++)
                 is_echo(done[n], 64);
-            while (!submit_filled(busy[i], ECHO, 64, tag))
+            int result;
+            while (!(result = submit_filled(busy[i], ECHO, 64, tag)))
                 tag++;
+            EQUAL(result, SUMRDMA_AGAIN);
         }
     }
     return unused;
@@ -85,6 +87,63 @@ TEST(a_classic_client_that_waits_in_line_is_not_taken_for_silent)
     EQUAL(plain_await_message(&classic).status, IBV_WC_SUCCESS);
     EQUAL(be32toh(*(uint32_t *)(classic.buffer + 64)), 579);
     plain_close(&classic);
+}
+
+/* Gives the number of connects that failed. The clients have the default timeout. */
+static int connect_at_once(const char *address)
+{
+    sumrdma_client *clients[AT_ONCE];
+    struct pollfd news[AT_ONCE];
+    int failed = 0;
+    for (int i = 0; i < AT_ONCE; i++) {
+        clients[i] = new_client(NULL);
+        news[i] = (struct pollfd){sumrdma_client_fd(clients[i]), POLLIN, 0};
+    }
+    for (int i = 0; i < AT_ONCE; i++)
+        OK(sumrdma_submit_connect(clients[i], address, 0));
+    for (int ended = 0; ended < AT_ONCE;) {
+        CHECK(poll(news, AT_ONCE, 30000) > 0);
+        for (int i = 0; i < AT_ONCE; i++) {
+            sumrdma_completion done;
+            if (news[i].revents && polled(clients[i], &done, 1)) {
+                failed += done.result != SUMRDMA_OK;
+                ended++;
+            }
+        }
+    }
+    return failed;
+}
+
+/* Together the busy clients keep five seconds of work waiting. */
+TEST(long_sixty_connects_succeed_and_twenty_idle_clients_survive_a_server_that_is_never_idle)
+{
+    enum { DEEP = 26, IDLE = 20, NEWCOMERS = 60, SECONDS = 60 };
+    struct service *service = new_service(OPTIONS(.clients = 100, .frames = DEEP, .message_size = 64, .timeout_ms = 1000));
+    OK(sumrdma_on_call(service->server, slow_echo, service));
+    resume(service);
+    sumrdma_client *idle[IDLE];
+    for (int i = 0; i < IDLE; i++)
+        idle[i] = connected(service->address, NULL);
+    for (int i = 0; i < BUSY; i++)
+        busy[i] = connected(service->address, OPTIONS(.frames = DEEP, .timeout_ms = 60000));
+    double start = seconds();
+    pthread_t load = spawn(keep_busy, NULL);
+
+    int failed = 0, lost = 0;
+    for (int started = 0; started < NEWCOMERS; started += AT_ONCE) {
+        sleep(10);
+        failed += connect_at_once(service->address);
+    }
+    while (seconds() < start + SECONDS)
+        sleep(1);
+    for (int i = 0; i < IDLE; i++)
+        lost += sumrdma_add(idle[i], 1, 2, &(uint32_t){0}) != SUMRDMA_OK;
+    int drops = service->events[SUMRDMA_EVENT_DISCONNECTED];
+    is_over = 1;
+    pthread_join(load, NULL);
+    printf("   beside %d slow requests, %d connects failed, %d idle clients got no sum, and the server dropped %d\n",
+           service->calls, failed, lost, drops);
+    CHECK(!failed && !lost && !drops);
 }
 
 /* The abilities of an answer are write with immediate, and that with the extension. */
