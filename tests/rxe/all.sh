@@ -18,7 +18,7 @@ tests/rxe/unwind.sh backtrace cancel || status=1
 tests/vendors/run quick || status=1
 # One CPU: on a busy host, waking the other emulated CPU can take milliseconds for each request.
 taskset -c 0 build/tests/allocations allocations/none_through allocations/none_in_deadlines || status=1
-build/tests/api deadlines/on_roce_ copies/ signals/ giving_up/quick_ workers/quick_ fairness/ idling/ guide/ || status=1
+build/tests/api deadlines/on_roce_ copies/ signals/ unanswered/quick_ workers/quick_ fairness/ idling/ guide/ || status=1
 build/tests/api sharing/{a,e,m,t} admission/{a,on_roce_} causes/on_roce_ dropping/on_roce_ windows/every windows/a_full || status=1
 build/tests/stack stack/ || status=1
 build/tests/api pages/ cures/ || status=1
