@@ -3,7 +3,6 @@
 #include "hosts.h"
 #include "lending.h"
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
@@ -202,8 +201,7 @@ static void limit_to(long kibibytes)
 static void become_user_with(long kibibytes)
 {
     limit_to(kibibytes);
-    /* LeakSanitizer needs a dumpable process. */
-    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
+    become_nobody();
 }
 
 static void the_need_is_enough(long need)

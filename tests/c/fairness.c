@@ -1,6 +1,5 @@
 /* What one client costs another, and what it locks. These need root. */
-#include "harness.h"
-#include <sys/prctl.h>
+#include "hosts.h"
 #include <sys/resource.h>
 
 enum { BUSY = 3, BACKLOG = 30 };
@@ -100,7 +99,7 @@ static long kibibytes_locked(void)
 TEST(a_client_locks_only_what_the_server_agreed_to_under_a_limit_that_its_own_sizes_exceed)
 {
     CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){1 << 20, 1 << 20}));
-    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
+    become_nobody();
     struct service *service = start_service(NULL);
     sumrdma_client *client = connected(service->address, OPTIONS(.frames = 8, .message_size = 1 << 20));
     OK(submit_filled(client, ECHO, 4096, 1));

@@ -12,12 +12,6 @@
 static struct service *service;
 static sumrdma_client *client;
 
-static void become_nobody(void)
-{
-    /* LeakSanitizer needs a dumpable process. */
-    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
-}
-
 static void a_new_client_adds(void)
 {
     adds(connected(service->address, NULL));

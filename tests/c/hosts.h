@@ -1,10 +1,17 @@
 /* For tests that need a second process, or that change the machine and must put it back. */
 #pragma once
 #include "harness.h"
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #define ADD_SECOND_DEVICE "ip link add eth2 up type dummy && rdma link add rxe2 type rxe netdev eth2"
 #define DELETE_SECOND_DEVICE "rdma link delete rxe2 && ip link delete eth2"
+
+static inline void become_nobody(void)
+{
+    /* LeakSanitizer needs a dumpable process. */
+    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
+}
 
 /* Runs `run` in a child, and gives whether it passed. */
 static inline int passes_in_child(void (*run)(void))

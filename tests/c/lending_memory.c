@@ -3,7 +3,6 @@
 #include "lending.h"
 #include <dirent.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 
 /* The buffers of a test's connections come to much less than this. */
@@ -86,8 +85,7 @@ static void limit_to(long kibibytes)
 static void become_user(void)
 {
     limit_to(1024);
-    /* LeakSanitizer needs a dumpable process. */
-    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
+    become_nobody();
 }
 
 /* The stated need must cover both halves of the region, although the first already fails. */

@@ -3,7 +3,6 @@
 #include "lending.h"
 #include <stddef.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 
 /* The buffers of a test's connections come to much less than a region. */
@@ -278,8 +277,7 @@ TEST(a_servers_client_on_another_device_is_served_and_told_why_it_cannot_lend)
 static void become_user(void)
 {
     CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){MIB, 4 * REGION}));
-    /* LeakSanitizer needs a dumpable process. */
-    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
+    become_nobody();
 }
 
 TEST(a_limit_that_is_too_low_says_what_is_needed)

@@ -14,8 +14,7 @@ static pid_t server;
 static void become_user(rlim_t kibibytes)
 {
     CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){kibibytes * 1024, kibibytes * 1024}));
-    /* LeakSanitizer needs a dumpable process. */
-    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
+    become_nobody();
 }
 
 /* A server in a process of its own, which ends with this one. */

@@ -1,8 +1,8 @@
 /* Several servers behind one port. */
+#include "hosts.h"
 #include "keeper.h"
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 static void start_three(struct service *three[3], const sumrdma_options *options)
@@ -323,7 +323,7 @@ TEST(a_pending_connect_outlives_a_setuid)
     int descriptors = open_descriptors();
     CHECK(write(go[1], first->address, sizeof first->address) > 0);
     EVENTUALLY(!sumrdma_server_poll(first->server) && open_descriptors() > descriptors);
-    CHECK(!setgid(65534) && !setuid(65534) && !prctl(PR_SET_DUMPABLE, 1));
+    become_nobody();
     resume(member);
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     EQUAL(member->sums, 1);
