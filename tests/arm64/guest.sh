@@ -17,4 +17,5 @@ status=0
 run_tests "$@" || status=1
 tests/rxe/programs.sh any_classic_ ipv4_our_client_and_classic || status=1
 build/tests/api calls/ loops/ running/ callers/ classic/ bad_clients/ bad_servers/ lifetimes/ in_place/ || status=1
+build/tests/api riders/ lending_segments/ pools/a_{connection,loan,transfer} pages/{a_page,a_failed,the_programs,threads} || status=1
 exit $status

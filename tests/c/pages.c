@@ -5,7 +5,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-enum { PAGE = 4 * KIB, SIZE = 64 * KIB };
+#define PAGE ((size_t)getpagesize())
+#define SIZE (16 * PAGE)
 
 static uint8_t *private_pages(size_t size)
 {
