@@ -5,6 +5,8 @@ static void every_call_fails(sumrdma_client *client, sumrdma_server *server, int
 {
     uint32_t number = 0;
     sumrdma_counters counters = {.size = sizeof counters};
+    sumrdma_ticket ticket = {.serial = 0};
+    sumrdma_segment segment = {0, &number, 1};
     int results[] = {
         sumrdma_connect(client, host), sumrdma_add(client, 1, 2, &number),
         sumrdma_add_many(client, &number, &number, 1, &number), sumrdma_call(client, 1, NULL, 0, NULL, 0, NULL),
@@ -13,12 +15,19 @@ static void every_call_fails(sumrdma_client *client, sumrdma_server *server, int
         sumrdma_client_counters(client, &counters), sumrdma_client_close(client),
         sumrdma_set_deadline(client, 1), sumrdma_cancel(client, 0), sumrdma_flush(client),
         sumrdma_reserve(client, 8, 8, &(void *){NULL}), sumrdma_commit(client, 1, 0, 0),
-        sumrdma_keep(server, &(sumrdma_request){.method = 1}), sumrdma_wanted(server, (sumrdma_ticket){.serial = 0}),
-        sumrdma_finish(server, (sumrdma_ticket){.serial = 0}, 0, 0), sumrdma_server_drain(server, 0),
+        sumrdma_keep(server, &(sumrdma_request){.method = 1}), sumrdma_wanted(server, ticket),
+        sumrdma_finish(server, ticket, 0, 0), sumrdma_server_drain(server, 0),
         sumrdma_listen(server, ":0"), sumrdma_serve(server), sumrdma_server_stop(server), sumrdma_server_poll(server),
-        sumrdma_reply(server, (sumrdma_ticket){.serial = 0}, 0, NULL, 0), sumrdma_disconnect(server, (sumrdma_connection){0}),
+        sumrdma_reply(server, ticket, 0, NULL, 0), sumrdma_disconnect(server, (sumrdma_connection){0}),
         sumrdma_on_sum(server, NULL, NULL), sumrdma_on_call(server, NULL, NULL), sumrdma_on_connection(server, NULL, NULL),
-        sumrdma_server_counters(server, &counters), sumrdma_server_close(server)};
+        sumrdma_client_register(client, &number, 1, SUMRDMA_READABLE), sumrdma_on_moved(server, NULL, NULL),
+        sumrdma_server_register(server, &number, 1, SUMRDMA_READABLE), sumrdma_listen_shared(server, server),
+        sumrdma_submit_lending(client, 1, NULL, 0, &number, 1, 0, 0),
+        sumrdma_call_lending(client, 1, NULL, 0, &number, 1, NULL, 0, NULL),
+        sumrdma_pull(server, ticket, 0, &number, 1, 0), sumrdma_pullv(server, ticket, &segment, 1, 0),
+        sumrdma_push(server, ticket, 0, &number, 1, 0), sumrdma_pushv(server, ticket, &segment, 1, 0),
+        sumrdma_pool_add((void *)client, &number, 1, SUMRDMA_READABLE), sumrdma_pool_remove((void *)client, &number),
+        sumrdma_pool_close((void *)server), sumrdma_server_counters(server, &counters), sumrdma_server_close(server)};
     for (size_t i = 0; i < LENGTH(results); i++)
         EQUAL(results[i], expected);
     CHECK(sumrdma_client_fd(client) == -1 && sumrdma_server_fd(server) == -1);
