@@ -12,6 +12,8 @@ EXAMPLES := $(patsubst c-examples/%.c,build/examples/%,$(filter-out c-examples/r
 HELPERS := $(addprefix build/tests/,allocations classic hold shout) build/bench/pair
 PRELOADS := build/tests/ack_timeout.so build/tests/stall.so
 SCRIPTS = $(shell grep -rlE '^.(!/bin/bash| shellcheck shell)' .ci bench tests tools)
+CLIPPY_ON_CRATE := clippy-driver --edition 2024 -D warnings --emit=metadata --out-dir build \
+    --extern sumrdma=build/cargo/debug/libsumrdma.rlib -L build/cargo/debug/deps
 BUILD_EXTRAS = $(MAKE) -s -j$$(nproc) extras
 
 build/tests/%.o: tests/%.c $(HEADERS)
@@ -78,8 +80,8 @@ lint: ## check formats, warnings, the header and the ABI
 	clippy-driver --edition 2024 -D warnings --crate-type lib --emit=metadata -o build/panic.rmeta src/capi/panic_handler.rs
 	$(CARGO) clippy --locked -q --lib --no-default-features -- -D warnings
 	$(CARGO) build --locked -q --lib --no-default-features
-	clippy-driver --edition 2024 -D warnings --crate-type lib --emit=metadata -o build/no_std.rmeta tests/no_std.rs \
-	    --extern sumrdma=build/cargo/debug/libsumrdma.rlib -L build/cargo/debug/deps
+	$(CLIPPY_ON_CRATE) --crate-type lib tests/no_std.rs
+	$(CLIPPY_ON_CRATE) tests/threads/main.rs
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked -q --no-deps
 	$(CARGO) run --locked -q -p header | diff -u include/sumrdma.h - || { echo 'The header is stale: make header'; exit 1; }
 	@$(MAKE) -s all

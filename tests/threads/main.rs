@@ -125,11 +125,7 @@ fn run(wanted_answers: usize, blocks: bool) {
     (options.clients, options.frames, options.message_size) = (CLIENTS as u32 + 1, 8, 200);
     (options.timeout_ms, options.spin_us, options.in_place) = (u32::MAX, 0, blocks);
     let network = Rc::new(RefCell::new(Network::new(blocks.into())));
-    network.borrow_mut().nodes.extend((0..=CLIENTS).map(|index| Node {
-        inline: 32,
-        splices: index == 1,
-        ..Node::default()
-    }));
+    network.borrow_mut().nodes.extend((0..=CLIENTS).map(|index| Node { splices: index == 1, ..Node::default() }));
     let fabric = |node, others| Simulated { network: network.clone(), node, others };
     let memory = |size: Result<usize>| vec![0xa5; size.unwrap()].leak();
 
