@@ -329,7 +329,8 @@ TEST(a_pending_connect_outlives_a_setuid)
     EQUAL(member->sums, 1);
 }
 
-size_t __sanitizer_get_current_allocated_bytes(void);
+/* It is weak for arm64, whose tests are linked without this sanitizer and leave out the next one. */
+__attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void);
 
 /* librdmacm keeps an id that the kernel would not destroy, where the leak checker does not count it. */
 TEST(a_close_after_a_change_of_credentials_frees_the_listener)
