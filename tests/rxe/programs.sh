@@ -132,7 +132,7 @@ test_guest_sumrdma_bench_refuses_a_bad_row() {
     fails 2 "usage:" build/sumrdma-bench "$host" --depth
 }
 
-test_any_safe_rust_shares_pools_between_threads() {
+test_guest_safe_rust_shares_pools_between_threads() {
     timeout 60 build/cargo/release/examples/pools "$ADDR"
 }
 
