@@ -198,7 +198,10 @@ static int passes(void (*run)(void))
             sumrdma_pool_close(objects[i].pool), free(objects[i].memory);
         exit(0);
     }
-    return waitpid(child, &status, 0) == child && status == 0;
+    CHECK(waitpid(child, &status, 0) == child);
+    if (WIFSIGNALED(status))
+        printf("   it was killed: %s\n", strsignal(WTERMSIG(status)));
+    return status == 0;
 }
 
 /* Runs the tests whose names start with an argument. */
