@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `system` | errors of C calls, descriptors, clocks, and holding off `pthread_cancel` |
+//! | `sigpipe` | keeping soft iWARP's SIGPIPE from the program |
 //! | `waiter` | an object's epoll set, with its timer and its waker |
 //! | `process`, `mappings` | noticing a fork, and what a child shares with its parent |
 //! | `address`, `lookup`, `interfaces` | socket addresses, names, and the interfaces that have them |
@@ -19,6 +20,7 @@ pub mod mappings;
 pub mod mlock;
 pub mod process;
 pub mod sharing;
+pub mod sigpipe;
 pub mod system;
 pub mod waiter;
 pub mod watch;

@@ -297,7 +297,8 @@ impl Devices {
             if device.context.async_fd().is_some() {
                 self.failures.watch(&qp, slot.into());
             }
-            endpoint.qp.insert(qp).lkey = lkey;
+            let qp = endpoint.qp.insert(qp);
+            (qp.lkey, qp.raises_sigpipe) = (lkey, limits.quirks.raises_sigpipe);
             endpoint.advance(&[IBV_QPS_INIT], 0)?;
             Ok(QpInfo { exposed, device: in_regions })
         };

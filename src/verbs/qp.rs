@@ -4,6 +4,7 @@ use super::cq::Cq;
 use super::limits::QpCaps;
 use super::pd::Pd;
 use crate::fabric::{Chunk, FastResult, Remote, Span, WorkRequest};
+use crate::host::sigpipe::without_sigpipe;
 use crate::host::system::{check, made};
 use crate::{Error, Result};
 use core::ffi::{c_int, c_void};
@@ -70,6 +71,8 @@ pub struct Qp {
     raw: NonNull<ibv_qp>,
     /// That of the endpoint's local span.
     pub lkey: u32,
+    /// Whether a post may raise SIGPIPE.
+    pub raises_sigpipe: bool,
     /// Messages shorter than this go inline, in the work request itself.
     inline_below: usize,
 }
@@ -93,7 +96,7 @@ impl Qp {
         };
         // SAFETY: the PD and the CQ are alive.
         let raw = made("ibv_create_qp", unsafe { ibv_create_qp(pd.raw(), &mut wanted) })?;
-        Ok(Self { raw, lkey: 0, inline_below: wanted.cap.max_inline_data as usize + 1 })
+        Ok(Self { raw, lkey: 0, raises_sigpipe: false, inline_below: wanted.cap.max_inline_data as usize + 1 })
     }
 
     #[inline(always)]
@@ -195,8 +198,10 @@ impl Qp {
     unsafe fn post_chain(&self, first: *mut ibv_send_wr) -> core::result::Result<(), *mut ibv_send_wr> {
         let qp = self.raw();
         let mut refused = null_mut();
+        let to_refused = &raw mut refused;
         // SAFETY: by the contract, and the QP is alive.
-        let result = unsafe { (*(*qp).context).ops.post_send.unwrap_unchecked()(qp, first, &mut refused) };
+        let post = move || unsafe { (*(*qp).context).ops.post_send.unwrap_unchecked()(qp, first, to_refused) };
+        let result = if self.raises_sigpipe { without_sigpipe(post) } else { post() };
         if result == 0 { Ok(()) } else { Err(refused) }
     }
 

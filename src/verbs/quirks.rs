@@ -4,6 +4,7 @@ use rdma_sys::ibv_device_attr;
 
 /// What drivers give for their vendor, whatever the user has named the device.
 const SOFT_ROCE: u32 = 0xff_ffff;
+const SOFT_IWARP: u32 = 0x62_6d74;
 const MELLANOX: u32 = 0x02c9;
 const INTEL: u32 = 0x8086;
 const QLOGIC: u32 = 0x1077;
@@ -32,6 +33,8 @@ pub struct Quirks {
     /// one goes on resending meanwhile. On a congested network that takes 50 s, and the kernel then frees the QP
     /// while it is in use. So a QP is stopped first.
     pub is_soft_roce: bool,
+    /// Soft iWARP raises SIGPIPE in a thread that posts just as the peer leaves.
+    pub raises_sigpipe: bool,
     /// qedr's poll crashes on a completion of a QP that has been destroyed.
     pub trips_on_leftovers: bool,
     /// pvrdma ignores an MR's iova, and mlx4 chooses its page size by the true address.
@@ -46,6 +49,7 @@ impl Quirks {
             device.vendor_id == MELLANOX && matches!(device.vendor_part_id, 0x1002..=0x1010 | 0x6340..=0x676e);
         Self {
             is_soft_roce: device.vendor_id == SOFT_ROCE,
+            raises_sigpipe: device.vendor_id == SOFT_IWARP,
             trips_on_leftovers: device.vendor_id == QLOGIC,
             ignores_iova: device.vendor_id == VMWARE || is_mlx4,
             doubles_cqs: device.vendor_id == INTEL,

@@ -2,6 +2,7 @@
 
 use crate::fabric::Name;
 use crate::host::address::{CAddress, from_c};
+use crate::host::sigpipe::without_sigpipe;
 use crate::host::system::check;
 use crate::verbs::context::{Context, Port};
 use crate::verbs::mtu::Mtu;
@@ -227,16 +228,21 @@ impl CmId {
         check("rdma_resolve_route", unsafe { rdma_resolve_route(self.0, resolve_ms(options)) })
     }
 
+    /// Makes a call in which soft iWARP writes to its socket.
+    fn sending<T>(&self, call: impl FnOnce() -> T) -> T {
+        if self.is_iwarp() { without_sigpipe(call) } else { call() }
+    }
+
     pub fn connect(&self, conn_params: &ConnParams) -> Result {
         let mut parameters = rdma_conn_param { responder_resources: conn_params.reads, ..conn_params.to_c() };
         // SAFETY: the id is alive, and the call copies the private data.
-        check("rdma_connect", unsafe { rdma_connect(self.0, &mut parameters) })
+        self.sending(|| check("rdma_connect", unsafe { rdma_connect(self.0, &mut parameters) }))
     }
 
     pub fn accept(&self, conn_params: &ConnParams) -> Result {
         let mut parameters = rdma_conn_param { initiator_depth: conn_params.reads, ..conn_params.to_c() };
         // SAFETY: the id is alive, and the call copies the private data.
-        check("rdma_accept", unsafe { rdma_accept(self.0, &mut parameters) })
+        self.sending(|| check("rdma_accept", unsafe { rdma_accept(self.0, &mut parameters) }))
     }
 
     pub fn establish(&self) -> Result {
@@ -247,7 +253,7 @@ impl CmId {
     /// If this fails, destroying the id refuses the peer without a reason.
     pub fn reject(&self, private: &[u8]) {
         // SAFETY: the id is alive, and the call reads no more than `private` holds.
-        unsafe { rdma_reject(self.0, private.as_ptr().cast(), private.len() as u8) };
+        self.sending(|| unsafe { rdma_reject(self.0, private.as_ptr().cast(), private.len() as u8) });
     }
 
     /// Leaves the QP running, as the id does not know it. Fails if already disconnected.
@@ -258,9 +264,9 @@ impl CmId {
 }
 
 impl Drop for CmId {
-    /// Also disconnects, or answers the peer's disconnect.
+    /// Also disconnects, answers the peer's disconnect, or rejects its connect.
     fn drop(&mut self) {
         // SAFETY: the id is alive, and each of its events was acknowledged as it was read.
-        unsafe { rdma_destroy_id(self.0) };
+        self.sending(|| unsafe { rdma_destroy_id(self.0) });
     }
 }
