@@ -1,6 +1,6 @@
 //! Keeping SIGPIPE from the program.
 //!
-//! Soft iWARP writes to its TCP socket in the thread that posts, connects, accepts or rejects, and without
+//! Soft iWARP writes to its TCP socket in the thread that posts, or makes or ends a connection, and without
 //! `MSG_NOSIGNAL`. A peer that leaves at that moment would so end the process.
 
 use super::system::Uncancelled;
@@ -8,7 +8,8 @@ use core::mem::zeroed;
 use core::ptr::null_mut;
 use libc::{SIG_BLOCK, SIG_SETMASK, SIGPIPE, sigset_t, timespec};
 
-/// Discards a SIGPIPE that `call` raises in this thread. One that was pending before stays. It changes `errno`.
+/// Discards a SIGPIPE that reaches this thread during `call`. One that was pending before stays.
+/// It holds off `pthread_cancel`, and changes `errno`.
 #[cold]
 #[inline(never)]
 pub fn without_sigpipe<T>(call: impl FnOnce() -> T) -> T {

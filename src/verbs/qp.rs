@@ -71,7 +71,7 @@ pub struct Qp {
     raw: NonNull<ibv_qp>,
     /// That of the endpoint's local span.
     pub lkey: u32,
-    /// Whether a post may raise SIGPIPE.
+    /// Whether a post, or destroying it, may raise SIGPIPE.
     pub raises_sigpipe: bool,
     /// Messages shorter than this go inline, in the work request itself.
     inline_below: usize,
@@ -138,10 +138,16 @@ impl Qp {
         }
     }
 
+    /// Makes a call in which soft iWARP writes to its socket.
+    #[inline(always)]
+    fn sending<T>(&self, call: impl FnOnce() -> T) -> T {
+        if self.raises_sigpipe { without_sigpipe(call) } else { call() }
+    }
+
     /// False if the device refused. The QP may then still run.
     pub fn destroy(self) -> bool {
         // SAFETY: the QP is alive, and is not used again.
-        let is_destroyed = unsafe { ibv_destroy_qp(self.raw()) == 0 };
+        let is_destroyed = self.sending(|| unsafe { ibv_destroy_qp(self.raw()) == 0 });
         if !is_destroyed {
             // SAFETY: libibverbs keeps a QP that it could not destroy. Its events must no longer lead to our memory.
             unsafe { Self::context(self.raw()) }.store(null_mut(), core::sync::atomic::Ordering::SeqCst);
@@ -201,7 +207,7 @@ impl Qp {
         let to_refused = &raw mut refused;
         // SAFETY: by the contract, and the QP is alive.
         let post = move || unsafe { (*(*qp).context).ops.post_send.unwrap_unchecked()(qp, first, to_refused) };
-        let result = if self.raises_sigpipe { without_sigpipe(post) } else { post() };
+        let result = self.sending(post);
         if result == 0 { Ok(()) } else { Err(refused) }
     }
 

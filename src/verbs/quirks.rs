@@ -33,7 +33,7 @@ pub struct Quirks {
     /// one goes on resending meanwhile. On a congested network that takes 50 s, and the kernel then frees the QP
     /// while it is in use. So a QP is stopped first.
     pub is_soft_roce: bool,
-    /// Soft iWARP raises SIGPIPE in a thread that posts just as the peer leaves.
+    /// Soft iWARP raises SIGPIPE in a thread that posts, or destroys a QP, just as the peer leaves.
     pub raises_sigpipe: bool,
     /// qedr's poll crashes on a completion of a QP that has been destroyed.
     pub trips_on_leftovers: bool,

@@ -3,7 +3,8 @@
 use super::id::CmId;
 use crate::Result;
 use crate::fabric::Private;
-use crate::host::system::{Uncancelled, check, errno, made, refuses_commands};
+use crate::host::sigpipe::without_sigpipe;
+use crate::host::system::{check, errno, made, refuses_commands};
 use crate::verbs::mtu::Mtu;
 use core::ffi::c_int;
 use core::mem::ManuallyDrop;
@@ -100,9 +101,9 @@ impl Channel {
 }
 
 impl Drop for Channel {
+    /// Also rejects the connects that a listener has left behind in moving to another channel.
     fn drop(&mut self) {
-        let _uncancelled = Uncancelled::begin();
         // SAFETY: the channel is alive, and its ids have gone.
-        unsafe { rdma_destroy_event_channel(self.raw) };
+        without_sigpipe(|| unsafe { rdma_destroy_event_channel(self.raw) });
     }
 }

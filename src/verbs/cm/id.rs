@@ -228,9 +228,9 @@ impl CmId {
         check("rdma_resolve_route", unsafe { rdma_resolve_route(self.0, resolve_ms(options)) })
     }
 
-    /// Makes a call in which soft iWARP writes to its socket.
+    /// Makes a call in which soft iWARP writes to its socket. An id without a device may be listening on all.
     fn sending<T>(&self, call: impl FnOnce() -> T) -> T {
-        if self.is_iwarp() { without_sigpipe(call) } else { call() }
+        if self.context().map_or(true, Context::is_iwarp) { without_sigpipe(call) } else { call() }
     }
 
     pub fn connect(&self, conn_params: &ConnParams) -> Result {
@@ -259,12 +259,12 @@ impl CmId {
     /// Leaves the QP running, as the id does not know it. Fails if already disconnected.
     pub fn disconnect(&self) {
         // SAFETY: the id is alive.
-        unsafe { rdma_disconnect(self.0) };
+        self.sending(|| unsafe { rdma_disconnect(self.0) });
     }
 }
 
 impl Drop for CmId {
-    /// Also disconnects, answers the peer's disconnect, or rejects its connect.
+    /// Also disconnects, answers the peer's disconnect, or rejects the connects that still wait.
     fn drop(&mut self) {
         // SAFETY: the id is alive, and each of its events was acknowledged as it was read.
         self.sending(|| unsafe { rdma_destroy_id(self.0) });
